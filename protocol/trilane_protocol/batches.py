@@ -1,0 +1,93 @@
+"""The batch: consecutive chunks, serialised once for the disk, the ring and every consumer."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from . import jsontext
+from .errors import Code, Refusal
+from .limits import MAX_BATCH_BYTES, MAX_CHUNK_BYTES
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    """Never changed once made, and no larger than ``MAX_BATCH_BYTES`` unless it is one chunk."""
+
+    #: The number of the first chunk: its offset once stored, its producer's seq before that.
+    offset: int
+    count: int
+    #: The chunks as a JSON array without its brackets.
+    body: bytes
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.count
+
+    def chunks(self) -> Sequence[str]:
+        return _parse(self.body) if self.count == 1 else _parse_recent(self.body)
+
+    def cut(self, start: int, stop: int) -> "Batch":
+        """The chunks numbered from ``start`` up to ``stop``, which must overlap this batch."""
+        skip = max(start - self.offset, 0)
+        if not skip and stop >= self.end:
+            return self
+        kept = self.chunks()[skip : stop - self.offset]
+        return Batch(self.offset + skip, len(kept), jsontext.dumps(kept)[1:-1])
+
+
+def _parse(body: bytes) -> Sequence[str]:
+    chunks: list[str] = jsontext.loads(b"[%b]" % body)
+    return chunks
+
+
+# A consumer that grants credit in small steps cuts the same batch again and again.
+_parse_recent = lru_cache(maxsize=8)(_parse)
+
+
+def fits(chunk: str) -> bool:
+    """Whether a chunk is within the limit, counted in UTF-8 with three bytes to a surrogate."""
+    return len(chunk) <= MAX_CHUNK_BYTES // 4 or (
+        len(chunk) <= MAX_CHUNK_BYTES
+        and len(chunk.encode("utf-8", "surrogatepass")) <= MAX_CHUNK_BYTES
+    )
+
+
+def pack(offset: int, chunks: list[str]) -> list[Batch]:
+    """Serialise chunks into batches, or raise ``Refusal`` if one of them is too large."""
+    count = len(chunks)
+    if not count:
+        return []
+    array = jsontext.dumps(chunks)
+    if len(array) - 2 > MAX_BATCH_BYTES:
+        if count > 1:
+            parts = len(array) // MAX_BATCH_BYTES + 1
+            step = max(count // parts, 1)
+            return [
+                batch
+                for start in range(0, count, step)
+                for batch in pack(offset + start, chunks[start : start + step])
+            ]
+        if len(array) > MAX_CHUNK_BYTES and not fits(chunks[0]):
+            raise Refusal(Code.TOO_LARGE, f"a chunk is at most {MAX_CHUNK_BYTES} bytes; split it")
+    return [Batch(offset, count, array[1:-1])]
+
+
+def merge(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Join consecutive batches into as few as the size limit allows, without opening them."""
+    run: list[Batch] = []
+    size = 0
+    for batch in batches:
+        if run and size + len(batch.body) > MAX_BATCH_BYTES:
+            yield _join(run)
+            run, size = [], 0
+        run.append(batch)
+        size += len(batch.body) + 1
+    if run:
+        yield _join(run)
+
+
+def _join(run: list[Batch]) -> Batch:
+    first = run[0]
+    if len(run) == 1:
+        return first
+    return Batch(first.offset, run[-1].end - first.offset, b",".join([b.body for b in run]))

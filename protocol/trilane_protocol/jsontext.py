@@ -1,0 +1,42 @@
+"""JSON that keeps lone surrogates.
+
+Real chunks hold them: half an emoji from JavaScript, or a byte that is not UTF-8 from our own
+clients. orjson refuses them both ways, so those payloads alone take the standard library.
+"""
+
+import json
+import math
+from typing import Any
+
+import orjson
+
+
+def _finite(literal: str) -> float:
+    number = float(literal)
+    if not math.isfinite(number):
+        raise ValueError("a number is not finite")
+    return number
+
+
+_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def loads(data: bytes | bytearray | memoryview) -> Any:
+    """Parse strict UTF-8 JSON, or raise ``ValueError``."""
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        try:
+            return _decode(str(data, "utf-8"))
+        except RecursionError:
+            raise ValueError("nested too deeply") from None
+
+
+def dumps(value: object) -> bytes:
+    """Serialise compactly. A small result pins 4 KB, so copy one that is to be kept."""
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        # Only surrogates fail to encode, and Python's escape for them is also JSON's.
+        return _encode(value).encode("utf-8", "backslashreplace")

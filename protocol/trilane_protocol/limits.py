@@ -1,0 +1,21 @@
+"""The sizes and names that both ends of a connection agree on."""
+
+from typing import Final
+
+SUBPROTOCOL: Final = "trilane.v1"
+PATH: Final = "/agentic"
+DEFAULT_PORT: Final = 7410
+
+MAX_INTEGER: Final = 2**53 - 1
+MAX_MESSAGE_BYTES: Final = 8 << 20
+MAX_CHUNK_BYTES: Final = 1 << 20
+MAX_NAME_BYTES: Final = 512
+MAX_ID_LENGTH: Final = 256
+MAX_META_BYTES: Final = 16 << 10
+MAX_META_DEPTH: Final = 32
+MAX_LIST_LENGTH: Final = 500
+
+#: A data frame is no larger than this, unless it holds a single chunk.
+MAX_DATA_FRAME_BYTES: Final = 64 << 10
+#: What that leaves for chunks, beside a header, an offset and a name escaped to twice its size.
+MAX_BATCH_BYTES: Final = MAX_DATA_FRAME_BYTES - 2 * MAX_NAME_BYTES - 128

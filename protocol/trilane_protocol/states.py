@@ -1,0 +1,25 @@
+"""The states that a stream can be in."""
+
+from enum import StrEnum
+from typing import Final
+
+
+class Status(StrEnum):
+    ABSENT = "absent"
+    OPEN = "open"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    ABANDONED = "abandoned"
+
+
+class Lifecycle(StrEnum):
+    LONG_LIVED = "long-lived"
+    EPHEMERAL = "ephemeral"
+
+
+#: The endings that a producer may declare.
+PRODUCER_ENDINGS: Final = (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
+ENDINGS: Final = frozenset({*PRODUCER_ENDINGS, Status.ABANDONED})
+
+DEFAULT_CONTENT_TYPE: Final = "text/plain"
