@@ -1,0 +1,1 @@
+"""Trilane's storage: one interface, its rules as pure functions, and the backends."""

@@ -1,0 +1,77 @@
+"""What a storage backend provides. The suite in tests/store/test_conformance.py defines it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from trilane_protocol.batches import Batch
+
+from .model import Attempt, Change, Record, Stream
+from .operations import Operation, Outcome
+
+Watcher = Callable[[Sequence[Change]], None]
+
+
+class Store(ABC):
+    """Streams and records, with one way to change them. Any method may raise ``StoreError``.
+
+    A read sees every write that returned before it began, and nothing that is not durable.
+    """
+
+    def __init__(self) -> None:
+        self._watchers: list[Watcher] = []
+
+    def watch(self, watcher: Watcher) -> None:
+        """Be told of each write through this handle: in order, once durable, before it returns."""
+        self._watchers.append(watcher)
+
+    def _announce(self, changes: Sequence[Change]) -> None:
+        for watcher in self._watchers:
+            watcher(changes)
+
+    @abstractmethod
+    async def write(self, operations: Sequence[Operation]) -> list[Outcome]:
+        """Run operations in order, in one durable transaction. Each can be refused on its own.
+
+        Calls to ``write`` and ``tidy`` must not overlap or be cancelled. ``Committer`` sees to it.
+        """
+
+    @abstractmethod
+    async def tidy(self) -> bool:
+        """Do one small step of housekeeping, and say whether more is due."""
+
+    @abstractmethod
+    async def stream(self, name: str) -> Stream:
+        """The stream of that name, whose status is ``absent`` if there is none."""
+
+    @abstractmethod
+    async def streams(self, prefix: str, after: str, limit: int) -> list[Stream]:
+        """The streams under a prefix whose names come after ``after``, in code point order."""
+
+    @abstractmethod
+    async def attempts(self, stream: Stream) -> list[Attempt]:
+        """The attempts that a stream had made when it was in this state, oldest first."""
+
+    @abstractmethod
+    async def read(self, stream: Stream, offset: int, size: int) -> list[Batch]:
+        """Consecutive batches of about ``size`` bytes in all. The first one holds ``offset``.
+
+        Empty if that chunk is not stored: not yet, or no longer.
+        """
+
+    @abstractmethod
+    async def committed_at(self, stream: Stream, offset: int) -> int | None:
+        """When a chunk was committed, if it is stored."""
+
+    @abstractmethod
+    async def record(self, collection: str, id: str) -> Record | None: ...
+
+    @abstractmethod
+    async def records(self, collection: str, prefix: str, after: str, limit: int) -> list[Record]:
+        """The records under a prefix whose ids come after ``after``, in code point order."""
+
+    @abstractmethod
+    async def due_records(self, collection: str, limit: int) -> list[Record]:
+        """The records whose due time has come, earliest first."""
+
+    @abstractmethod
+    async def close(self) -> None: ...

@@ -1,0 +1,92 @@
+"""What a store holds. All of it is immutable, and times are the store's, in Unix milliseconds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Final, NamedTuple
+
+from trilane_protocol.batches import Batch
+from trilane_protocol.states import DEFAULT_CONTENT_TYPE, Lifecycle, Status
+
+
+class Stream(NamedTuple):
+    """A stream at one moment. The defaults describe a name that has no stream."""
+
+    name: str
+
+    # A plain append changes these three and nothing else.
+    next_offset: int = 0
+    #: How many chunks the current incarnation has stored.
+    seq: int = 0
+    updated_at: int = 0
+
+    #: Never used twice, even when the name is.
+    id: int = 0
+    #: Rises with every change other than a plain append.
+    revision: int = 0
+    #: Names this history: under one epoch an offset always means the same chunk.
+    epoch: int | None = None
+    status: Status = Status.ABSENT
+    exit_code: int | None = None
+    first_offset: int = 0
+    #: The fence: the highest incarnation so far.
+    incarnation: int = -1
+    #: The key that opened this incarnation, if it was opened.
+    key: str | None = None
+    attempts: int = 0
+    #: Where the latest attempt began.
+    attempt_offset: int = 0
+    lifecycle: Lifecycle = Lifecycle.LONG_LIVED
+    content_type: str = DEFAULT_CONTENT_TYPE
+    #: A JSON object.
+    meta: bytes = b"{}"
+    created_at: int = 0
+
+    def appended(self, count: int, now: int) -> "Stream":
+        # Several times quicker than _replace, and this runs for every produce.
+        moved = (self.name, self.next_offset + count, self.seq + count, now)
+        return tuple.__new__(Stream, moved + self[4:])
+
+    def revised(self, **changes: Any) -> "Stream":
+        return self._replace(revision=self.revision + 1, **changes)
+
+    def is_newer_than(self, other: "Stream") -> bool:
+        """Orders two states of one name."""
+        if self.id != other.id:
+            return self.id > other.id
+        return self.revision > other.revision or self.next_offset > other.next_offset
+
+
+class Attempt(NamedTuple):
+    """Where an incarnation began."""
+
+    offset: int
+    incarnation: int
+
+
+@dataclass(slots=True)
+class Change:
+    """One step in a stream's life: its state afterwards, and what the step added."""
+
+    stream: Stream
+    batches: Sequence[Batch] = ()
+    attempt: Attempt | None = None
+
+
+class Record(NamedTuple):
+    collection: str
+    id: str
+    #: 1 when created, and one more with each write.
+    version: int
+    #: JSON.
+    value: bytes
+    due_at: int | None = None
+
+
+RecordKey = tuple[str, str]
+
+CURSORS: Final = "cursors"
+
+
+def cursor_key(stream: str, cursor: str) -> RecordKey:
+    """The record of a named cursor. Neither name can hold a newline."""
+    return CURSORS, f"{stream}\n{cursor}"

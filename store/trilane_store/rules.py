@@ -1,0 +1,143 @@
+"""Who may write what to a stream, as pure functions that every backend shares.
+
+A rule takes a stream's state and a request. It returns the state afterwards, or raises
+``Refusal``. It knows nothing of storage, clocks or other streams.
+"""
+
+from trilane_protocol.batches import Batch
+from trilane_protocol.errors import Code, Refusal
+from trilane_protocol.limits import MAX_INTEGER
+from trilane_protocol.requests import Checkpoint, End, Open, Produce
+from trilane_protocol.states import ENDINGS, Status
+
+from .model import Stream
+
+
+def stored_seq(stream: Stream, incarnation: int) -> int:
+    """How many chunks are stored of the current incarnation, or of one yet to begin."""
+    return stream.seq if incarnation == stream.incarnation else 0
+
+
+def _check_epoch(stream: Stream, epoch: int | None) -> None:
+    if epoch is not None and epoch != stream.epoch:
+        raise Refusal(Code.CONFLICT, "the stream was deleted or replaced: its epoch has changed")
+
+
+def _fenced(stream: Stream) -> Refusal:
+    return Refusal(Code.FENCED, f"incarnation {stream.incarnation} has taken over the stream")
+
+
+def _sequence_gap(stream: Stream, seq: int) -> Refusal:
+    message = f"seq is {seq}, but {stream.seq} chunks of this incarnation are stored"
+    return Refusal(Code.SEQUENCE_GAP, message, seq=stream.seq)
+
+
+def _ended(stream: Stream) -> Refusal:
+    message = f"this incarnation has ended as {stream.status}; a higher one can reopen the stream"
+    return Refusal(Code.ENDED, message, seq=stream.seq)
+
+
+def _enter(stream: Stream, incarnation: int, now: int, key: str | None = None) -> Stream:
+    """Pass the fence. A higher incarnation begins an attempt, which reopens an ended stream."""
+    if incarnation == stream.incarnation:
+        return stream
+    if incarnation < stream.incarnation:
+        raise _fenced(stream)
+    return stream.revised(
+        status=Status.OPEN,
+        exit_code=None,
+        incarnation=incarnation,
+        key=key,
+        seq=0,
+        attempts=stream.attempts + 1,
+        attempt_offset=stream.next_offset,
+        updated_at=now,
+    )
+
+
+def open_stream(stream: Stream, request: Open, key_was_used: bool, now: int) -> Stream:
+    _check_epoch(stream, request.epoch)
+    incarnation = request.incarnation
+    if incarnation is not None and incarnation < stream.incarnation:
+        raise _fenced(stream)
+    if request.key == stream.key:
+        if incarnation not in (None, stream.incarnation):
+            raise Refusal(Code.CONFLICT, f"this key opened incarnation {stream.incarnation}")
+        return stream
+    if key_was_used:
+        raise _fenced(stream)
+    if incarnation == stream.incarnation:
+        raise Refusal(Code.CONFLICT, f"incarnation {incarnation} is in use by another producer")
+    if incarnation is None:
+        incarnation = max(stream.incarnation, 0) + 1
+        if incarnation > MAX_INTEGER:
+            raise Refusal(Code.LIMIT, "the stream is at the highest incarnation; use a new name")
+    content_type = request.content_type or stream.content_type
+    if stream.attempts and content_type != stream.content_type:
+        raise Refusal(Code.CONFLICT, f"the stream's content type is {stream.content_type}")
+    return _enter(stream, incarnation, now, request.key)._replace(
+        content_type=content_type,
+        lifecycle=request.lifecycle or stream.lifecycle,
+        meta=request.meta or stream.meta,
+    )
+
+
+def admit(stream: Stream, request: Produce, now: int) -> tuple[Stream, list[Batch]]:
+    """The admit rule. Also returns the chunks that are new, at their offsets."""
+    _check_epoch(stream, request.epoch)
+    stream = _enter(stream, request.incarnation, now)
+    # How many of the request's chunks are stored already. Below zero, some are missing.
+    overlap = 0 if request.seq is None else stream.seq - request.seq
+    admitted = []
+    offset = stream.next_offset
+    for batch in request.batches:
+        if overlap >= batch.count:
+            overlap -= batch.count
+            continue
+        if overlap > 0:
+            batch, overlap = batch.cut(batch.offset + overlap, batch.end), 0
+        admitted.append(Batch(offset, batch.count, batch.body))
+        offset += batch.count
+    if admitted and stream.status in ENDINGS:
+        raise _ended(stream)
+    if overlap < 0:
+        raise _sequence_gap(stream, stream.seq - overlap)
+    if admitted:
+        stream = stream.appended(offset - stream.next_offset, now)
+    return stream, admitted
+
+
+def end(stream: Stream, request: End, now: int) -> Stream:
+    _check_epoch(stream, request.epoch)
+    stream = _enter(stream, request.incarnation, now)
+    if request.seq != stream.seq:
+        raise _sequence_gap(stream, request.seq)
+    if stream.status not in ENDINGS:
+        return stream.revised(status=request.status, exit_code=request.exit_code, updated_at=now)
+    if (stream.status, stream.exit_code) != (request.status, request.exit_code):
+        raise _ended(stream)
+    return stream
+
+
+def _check_exists(stream: Stream) -> None:
+    if stream.status is Status.ABSENT:
+        raise Refusal(Code.NOT_FOUND, "there is no such stream")
+
+
+def check_checkpoint(stream: Stream, request: Checkpoint) -> None:
+    _check_exists(stream)
+    _check_epoch(stream, request.epoch)
+    if request.offset > stream.next_offset:
+        raise Refusal(Code.INVALID, f"'offset' is past the stream's head, {stream.next_offset}")
+
+
+def trim(stream: Stream, before: int) -> Stream:
+    _check_exists(stream)
+    before = min(before, stream.next_offset)
+    return stream.revised(first_offset=before) if before > stream.first_offset else stream
+
+
+def delete(stream: Stream) -> Stream:
+    """What is left is an absent stream that still sorts after the one it replaces."""
+    _check_exists(stream)
+    return Stream(stream.name, id=stream.id, revision=stream.revision + 1)

@@ -1,0 +1,68 @@
+"""The journal: small appends of many streams in one row per commit, until they are sealed.
+
+A row for each stream in each commit would dirty a page for each. So a stream's latest chunks,
+its tail, are durable in the journal and readable from memory, and move to a segment in bulk.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Final
+
+from trilane_protocol.batches import Batch
+
+from ..errors import Damaged
+from .database import Row, Statement
+from .segments import STAMP
+
+#: Before each batch's body: its stream id, offset, count and size.
+ENTRY: Final = struct.Struct("<QQII")
+
+SELECT: Final = "SELECT position, committed_at, checksum, entries FROM journal ORDER BY position"
+
+
+class Tail:
+    """A stream's chunks that are in no segment yet. Small enough to be one batch."""
+
+    __slots__ = ("body", "count", "name", "offset", "position", "since", "stamps")
+
+    def __init__(self, name: str, offset: int, position: int, since: int) -> None:
+        self.name = name
+        self.offset = offset
+        #: The journal row that holds its first chunk, and that row's time.
+        self.position = position
+        self.since = since
+        self.count = 0
+        #: Each body is followed by a comma.
+        self.body = bytearray()
+        self.stamps = bytearray()
+
+    def add(self, batch: Batch, now: int) -> None:
+        self.count += batch.count
+        self.body += batch.body
+        self.body += b","
+        self.stamps += STAMP.pack(batch.offset, now)
+
+    def batch(self) -> Batch:
+        return Batch(self.offset, self.count, bytes(self.body[:-1]))
+
+
+def _checksum(now: int, entries: bytes) -> int:
+    return zlib.crc32(entries, now & 0xFFFFFFFF)
+
+
+def insert(position: int, now: int, entries: bytes) -> Statement:
+    row = position, now, _checksum(now, entries), entries
+    return "INSERT INTO journal VALUES (?, ?, ?, ?)", row
+
+
+def entries_of(row: Row) -> Iterator[tuple[int, Batch]]:
+    """Each batch in a row, with its stream's id."""
+    position, now, checksum, entries = row
+    if type(entries) is not bytes or checksum != _checksum(now, entries):
+        raise Damaged(f"the journal row at {position} fails its checksum")
+    start = 0
+    while start < len(entries):
+        stream_id, offset, count, size = ENTRY.unpack_from(entries, start)
+        start += ENTRY.size + size
+        yield stream_id, Batch(offset, count, entries[start - size : start])

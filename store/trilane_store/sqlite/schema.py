@@ -1,0 +1,83 @@
+"""The tables, as numbered migrations. ``PRAGMA user_version`` counts those applied."""
+
+from typing import Final
+
+APPLICATION_ID: Final = int.from_bytes(b"3LNE")
+
+MIGRATIONS: Final = [
+    """
+    -- Complete as of the stream's last seal or revision. Later appends are in the journal.
+    CREATE TABLE streams (
+        name TEXT NOT NULL UNIQUE,
+        next_offset INTEGER NOT NULL,
+        seq INTEGER NOT NULL,
+        updated_at INTEGER NOT NULL,
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        revision INTEGER NOT NULL,
+        epoch INTEGER NOT NULL,
+        status TEXT NOT NULL,
+        exit_code INTEGER,
+        first_offset INTEGER NOT NULL,
+        incarnation INTEGER NOT NULL,
+        key TEXT,
+        attempts INTEGER NOT NULL,
+        attempt_offset INTEGER NOT NULL,
+        lifecycle TEXT NOT NULL,
+        content_type TEXT NOT NULL,
+        meta BLOB NOT NULL,
+        created_at INTEGER NOT NULL,
+        sealed_offset INTEGER NOT NULL  -- chunks before this are in segments
+    ) STRICT;
+
+    CREATE TABLE attempts (
+        stream INTEGER NOT NULL,
+        number INTEGER NOT NULL,
+        first_offset INTEGER NOT NULL,
+        incarnation INTEGER NOT NULL,
+        key TEXT,
+        PRIMARY KEY (stream, number)
+    ) STRICT, WITHOUT ROWID;
+    CREATE INDEX attempts_by_key ON attempts (stream, key) WHERE key IS NOT NULL;
+
+    -- One row per commit, for all the streams that it appended a little to.
+    CREATE TABLE journal (
+        position INTEGER PRIMARY KEY,  -- the bytes written to the journal before this row
+        committed_at INTEGER NOT NULL,
+        checksum INTEGER NOT NULL,
+        entries BLOB NOT NULL
+    ) STRICT;
+
+    CREATE TABLE segments (
+        stream INTEGER NOT NULL,
+        end_offset INTEGER NOT NULL,
+        count INTEGER NOT NULL,
+        size INTEGER NOT NULL,
+        checksum INTEGER NOT NULL,
+        stamps BLOB NOT NULL,
+        body BLOB NOT NULL
+    ) STRICT;
+    CREATE INDEX segments_by_offset ON segments (stream, end_offset, size);
+
+    CREATE TABLE records (
+        collection TEXT NOT NULL,
+        id TEXT NOT NULL,
+        version INTEGER NOT NULL,
+        value BLOB NOT NULL,
+        due_at INTEGER,
+        PRIMARY KEY (collection, id)
+    ) STRICT, WITHOUT ROWID;
+    CREATE INDEX records_by_due_time ON records (collection, due_at) WHERE due_at IS NOT NULL;
+    """,
+]
+
+
+def upgrade_script(version: int) -> str:
+    """One transaction that brings a database from ``version`` to the latest."""
+    steps = "\n".join(MIGRATIONS[version:])
+    return f"""
+        BEGIN IMMEDIATE;
+        {steps}
+        PRAGMA application_id = {APPLICATION_ID};
+        PRAGMA user_version = {len(MIGRATIONS)};
+        COMMIT;
+    """

@@ -1,0 +1,80 @@
+"""Segments: a stream's chunks at rest, a batch to a row, with a checksum and commit times."""
+
+import struct
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+from trilane_protocol.batches import Batch, merge
+
+from ..errors import Damaged
+from .database import Row
+
+#: A stamp says that the chunks from an offset on were committed at a time.
+STAMP: Final = struct.Struct("<QQ")
+_IDENTITY: Final = struct.Struct("<QQQ")
+
+INSERT: Final = "INSERT INTO segments VALUES {}"
+
+#: The segments from the one that holds an offset, until a number of bytes is reached. The inner
+#: queries touch only the index. Sorting here would copy every body, so the caller sorts.
+SELECT: Final = """
+    SELECT stream, end_offset, count, checksum, stamps, body FROM segments WHERE rowid IN (
+        SELECT id FROM (
+            SELECT id, sum(size) OVER (ORDER BY end_offset) - size AS before FROM (
+                SELECT rowid AS id, end_offset, size FROM segments
+                WHERE stream = ? AND end_offset > ? ORDER BY end_offset LIMIT 64
+            )
+        ) WHERE before < ?
+    )
+"""
+
+
+def _checksum(stream_id: int, end: int, count: int, stamps: bytes, body: bytes) -> int:
+    return zlib.crc32(body, zlib.crc32(_IDENTITY.pack(stream_id, end, count) + stamps))
+
+
+def _stamp_index(stamps: bytes, offset: int) -> int:
+    """Which stamp covers a chunk."""
+    indexes = range(len(stamps) // STAMP.size)
+    return bisect_right(indexes, offset, key=lambda i: _stamp(stamps, i)[0]) - 1
+
+
+def _stamp(stamps: bytes, index: int) -> tuple[int, int]:
+    offset, time = STAMP.unpack_from(stamps, index * STAMP.size)
+    return offset, time
+
+
+def time_of(stamps: bytes, offset: int) -> int:
+    return _stamp(stamps, _stamp_index(stamps, offset))[1]
+
+
+def to_rows(stream_id: int, batches: Iterable[Batch], stamps: bytes) -> Iterator[Row]:
+    for batch in merge(batches):
+        own = stamps
+        if len(stamps) > STAMP.size:
+            first, last = _stamp_index(stamps, batch.offset), _stamp_index(stamps, batch.end - 1)
+            own = stamps[first * STAMP.size : (last + 1) * STAMP.size]
+        # Token streams have a stamp for each chunk, which would take as much room as the text.
+        if len(own) > STAMP.size:
+            own = zlib.compress(own, 1).ljust(STAMP.size + 1)
+        checksum = _checksum(stream_id, batch.end, batch.count, own, batch.body)
+        yield stream_id, batch.end, batch.count, len(batch.body), checksum, own, batch.body
+
+
+def to_batch(row: Row) -> Batch:
+    stream_id, end, count, checksum, stamps, body = row
+    try:
+        intact = checksum == _checksum(stream_id, end, count, stamps, body)
+    except (TypeError, struct.error):
+        intact = False
+    if not intact:
+        raise Damaged(f"the segment that ends at offset {end} fails its checksum")
+    return Batch(end - count, count, body)
+
+
+def stamps_of(row: Row) -> bytes:
+    """A lone stamp is stored as it is. Several are compressed, and padded to be longer than one."""
+    stamps: bytes = row[4]
+    return stamps if len(stamps) == STAMP.size else zlib.decompress(stamps)

@@ -1,0 +1,274 @@
+"""The store interface on SQLite.
+
+This process is the only writer, so the streams it has lately written are known from memory. One
+connection does every write and checkpoint; reads go through a second, read-only one.
+"""
+
+import itertools
+import logging
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Final, Self
+
+from trilane_protocol.batches import Batch, merge
+from trilane_protocol.limits import MAX_INTEGER
+
+from ..errors import Damaged, StoreError
+from ..interface import Store
+from ..model import Attempt, Record, RecordKey, Stream
+from ..operations import Operation, Outcome
+from ..transaction import Needs, Transaction
+from . import folder, journal, schema, segments, streams
+from .database import Database, Statement, for_rows, translate
+from .layout import Layout
+
+log = logging.getLogger(__name__)
+
+#: Overdue tails sealed alongside a commit, in one step of tidying, and in one step of closing.
+_SEALS_PER_COMMIT: Final = 4
+_SEALS_PER_TIDY: Final = 32
+_SEALS_AT_CLOSE: Final = 2048
+#: Streams remembered beyond those with a tail.
+_SPARE_STREAMS: Final = 2048
+
+_RECORDS: Final = "SELECT collection, id, version, value, due_at FROM records"
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def _page(column: str, prefix: str, after: str, limit: int) -> Statement:
+    """The end of a query for one page. With one lower bound, the index seeks straight to it."""
+    lower = ">" if after >= prefix else ">="
+    sql = f"{column} {lower} ? AND {column} < CAST(? AS TEXT) ORDER BY {column} LIMIT ?"
+    return sql, (max(after, prefix), prefix.encode() + b"\xff", limit)
+
+
+class SQLiteStore(Store):
+    def __init__(
+        self,
+        resources: AsyncExitStack,
+        reader: Database,
+        writer: Database,
+        known: dict[str, Stream],
+        layout: Layout,
+        last_id: int,
+        clock: Callable[[], int],
+    ) -> None:
+        """Use ``open``."""
+        super().__init__()
+        self._resources = resources
+        self._reader = reader
+        self._writer = writer
+        #: The committed state of every stream with a tail or a write under way, and of some more.
+        self._known = known
+        self._evictions = 0
+        self._layout = layout
+        self._new_id = itertools.count(last_id + 1).__next__
+        self._clock = clock
+
+    @classmethod
+    async def open(cls, data: Path, clock: Callable[[], int] = wall_clock) -> Self:
+        """Lock a data folder and recover its database. One that is refused is left as it is."""
+        path = data / folder.DATABASE
+        try:
+            try:
+                return await cls._open(path, clock)
+            except sqlite3.Error as error:
+                failure = translate(error)
+                if isinstance(failure, Damaged):
+                    raise failure from error
+                raise StoreError(f"cannot open {path}: {error}") from error
+        except Damaged as error:
+            raise Damaged(
+                f"{path} is damaged ({error}); restore a backup, or choose another folder"
+            ) from error
+        except OSError as error:
+            raise StoreError(f"cannot use {data} as the data folder: {error.strerror}") from error
+
+    @classmethod
+    async def _open(cls, path: Path, clock: Callable[[], int]) -> Self:
+        async with AsyncExitStack() as resources:
+            resources.enter_context(folder.lock(path.parent))
+            version = folder.prepare(path)
+            # The writer closes last, because the last connection folds the log into the database.
+            writers = await resources.enter_async_context(AsyncExitStack())
+            if version < len(schema.MIGRATIONS):
+                await (await Database.writer(path, schema.upgrade_script(version))).close()
+            reader = await Database.reader(path)
+            resources.push_async_callback(reader.close)
+            try:
+                rows = await reader.query(journal.SELECT)
+                known, tails = await streams.recover(reader, rows)
+                ids = await reader.query("SELECT seq FROM sqlite_sequence WHERE name = 'streams'")
+            except StoreError as error:
+                raise Damaged(str(error)) from error
+            writer = await Database.writer(path, "")
+            writers.push_async_callback(writer.close)
+            layout = Layout(tails, rows[-1][0] + len(rows[-1][3]) if rows else 0)
+            last_id = ids[0][0] if ids else 0
+            return cls(resources.pop_all(), reader, writer, known, layout, last_id, clock)
+
+    async def close(self) -> None:
+        try:
+            while await self._seal(MAX_INTEGER, _SEALS_AT_CLOSE):
+                pass
+        except StoreError as error:
+            log.warning("the journal is left for the next start to recover: %s", error)
+        finally:
+            await self._resources.aclose()
+
+    # Writing
+
+    async def write(self, operations: Sequence[Operation]) -> list[Outcome]:
+        transaction = await self._begin(Needs(operations))
+        outcomes = list(map(transaction.run, operations))
+        plan = self._layout.plan(
+            self._known, transaction.changes, transaction.now, _SEALS_PER_COMMIT
+        )
+        if transaction.written:
+            plan.statements += _record_statements(transaction.written)
+        await self._writer.commit(plan.statements)
+        self._layout.apply(plan)
+        self._known.update(transaction.streams)
+        self._announce(transaction.changes)
+        return outcomes
+
+    async def _begin(self, needs: Needs) -> Transaction:
+        self._evict()
+        known = self._known
+        if missing := [(name,) for name in needs.streams if name not in known]:
+            sql = f"{streams.SELECT} WHERE name IN (VALUES {{}})"
+            found = list(map(streams.from_row, await self._writer.query_for(sql, missing)))
+            known.update({name: Stream(name) for (name,) in missing})
+            known.update({stream.name: stream for stream in found})
+        records: dict[RecordKey, Record | None] = {}
+        if needs.records:
+            rows = await self._writer.query_for(
+                "SELECT r.* FROM (VALUES {}) CROSS JOIN records r "
+                "ON collection = column1 AND id = column2",
+                list(needs.records),
+            )
+            records = {(row[0], row[1]): Record(*row) for row in rows}
+        used_keys = {}
+        if needs.keys:
+            rows = await self._writer.query_for(
+                "SELECT stream, key FROM (VALUES {}) CROSS JOIN attempts "
+                "INDEXED BY attempts_by_key ON stream = column1 AND key = column2",
+                [(known[name].id, key) for name, key in needs.keys if known[name].attempts],
+            )
+            used_keys = {(row[0], row[1]): True for row in rows}
+        touched = {name: known[name] for name in needs.streams}
+        return Transaction(self._clock(), touched, records, used_keys, self._new_id)
+
+    def _evict(self) -> None:
+        tails = self._layout.tails
+        if len(self._known) > 2 * len(tails) + _SPARE_STREAMS:
+            self._known = {tail.name: self._known[tail.name] for tail in tails.values()}
+            self._evictions += 1
+
+    async def tidy(self) -> bool:
+        self._evict()
+        return await self._seal(self._clock(), _SEALS_PER_TIDY)
+
+    async def _seal(self, now: int, count: int) -> bool:
+        """Seal some of the tails that are overdue at ``now``, and say whether more are."""
+        plan = self._layout.plan(self._known, (), now, count)
+        await self._writer.commit(plan.statements)
+        self._layout.apply(plan)
+        return any(self._layout.overdue(now))
+
+    # Reading
+
+    async def stream(self, name: str) -> Stream:
+        while name not in self._known:
+            evictions = self._evictions
+            rows = await self._reader.query(f"{streams.SELECT} WHERE name = ?", (name,))
+            # The row is the whole truth only if no write touched the stream meanwhile.
+            if name not in self._known and evictions == self._evictions:
+                return streams.from_row(rows[0]) if rows else Stream(name)
+        return self._known[name]
+
+    async def streams(self, prefix: str, after: str, limit: int) -> list[Stream]:
+        sql, parameters = _page("name", prefix, after, limit)
+        known = self._known  # Eviction replaces the dictionary and leaves this one whole.
+        listed = []
+        for row in await self._reader.query(f"{streams.SELECT} WHERE {sql}", parameters):
+            stream = streams.from_row(row)
+            latest = known.get(stream.name, stream)
+            listed.append(latest if latest.attempts and latest.is_newer_than(stream) else stream)
+        return listed
+
+    async def attempts(self, stream: Stream) -> list[Attempt]:
+        if stream.attempts <= 1:
+            return [Attempt(stream.attempt_offset, stream.incarnation)] * stream.attempts
+        rows = await self._reader.query(
+            "SELECT first_offset, incarnation FROM attempts "
+            "WHERE stream = ? AND number <= ? ORDER BY number",
+            (stream.id, stream.attempts),
+        )
+        return [Attempt(*row) for row in rows]
+
+    async def read(self, stream: Stream, offset: int, size: int) -> list[Batch]:
+        # A tail leaves memory only after its segment is committed, so one of the two has it.
+        tail = self._layout.tails.get(stream.id)
+        if tail and offset >= tail.offset:
+            return [tail.batch()] if offset < tail.offset + tail.count else []
+        rows = await self._reader.query(segments.SELECT, (stream.id, offset, size))
+        batches: list[Batch] = []
+        for row in sorted(rows, key=lambda row: row[1]):
+            try:
+                batch = segments.to_batch(row)
+            except Damaged:
+                if batches:
+                    break  # What comes before the damage can still be had.
+                raise
+            if batch.offset > (batches[-1].end if batches else offset):
+                break
+            batches.append(batch)
+        if not batches and offset < stream.next_offset:
+            # Ask the database: it may show a trim or a deletion that memory has yet to hear of.
+            sql = "SELECT 1 FROM streams WHERE id = ? AND first_offset <= ?"
+            if await self._reader.query(sql, (stream.id, offset)):
+                raise Damaged(f"the segment that holds offset {offset} is missing")
+        return list(merge(batches))
+
+    async def committed_at(self, stream: Stream, offset: int) -> int | None:
+        tail = self._layout.tails.get(stream.id)
+        if tail and offset >= tail.offset:
+            stored = offset < tail.offset + tail.count
+            return segments.time_of(bytes(tail.stamps), offset) if stored else None
+        rows = await self._reader.query(segments.SELECT, (stream.id, offset, 1))
+        if not rows or segments.to_batch(rows[0]).offset > offset:
+            return None
+        return segments.time_of(segments.stamps_of(rows[0]), offset)
+
+    async def record(self, collection: str, id: str) -> Record | None:
+        found = await self._records(collection, "id = ?", (id,))
+        return found[0] if found else None
+
+    async def records(self, collection: str, prefix: str, after: str, limit: int) -> list[Record]:
+        return await self._records(collection, *_page("id", prefix, after, limit))
+
+    async def due_records(self, collection: str, limit: int) -> list[Record]:
+        condition = "due_at <= ? ORDER BY due_at, id LIMIT ?"
+        return await self._records(collection, condition, (self._clock(), limit))
+
+    async def _records(
+        self, collection: str, condition: str, parameters: Sequence[object]
+    ) -> list[Record]:
+        sql = f"{_RECORDS} WHERE collection = ? AND {condition}"
+        return [Record(*row) for row in await self._reader.query(sql, (collection, *parameters))]
+
+
+def _record_statements(written: dict[RecordKey, Record | None]) -> list[Statement]:
+    kept = [record for record in written.values() if record]
+    delete = "DELETE FROM records WHERE collection = ? AND id = ?"
+    return [
+        *for_rows("INSERT OR REPLACE INTO records VALUES {}", kept),
+        *((delete, key) for key, record in written.items() if record is None),
+    ]

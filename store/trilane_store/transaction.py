@@ -1,0 +1,147 @@
+"""A group of operations, worked out in memory.
+
+A backend loads what ``Needs`` lists, runs the operations through a ``Transaction``, and writes
+down ``changes`` and ``written``. Nothing here does I/O.
+"""
+
+import secrets
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+
+from trilane_protocol import jsontext
+from trilane_protocol.batches import Batch
+from trilane_protocol.errors import Code, Refusal
+from trilane_protocol.requests import Checkpoint, End, Open, Produce
+from trilane_protocol.states import Status
+
+from . import rules
+from .model import Attempt, Change, Record, RecordKey, Stream, cursor_key
+from .operations import Atomic, Delete, Operation, Outcome, PutRecord, Result, Step, Trim
+
+
+class Needs:
+    """What must be loaded before some operations can run."""
+
+    def __init__(self, operations: Iterable[Operation]) -> None:
+        self.streams: set[str] = set()
+        self.records: set[RecordKey] = set()
+        #: Stream names, each with a key that wants to open it.
+        self.keys: set[tuple[str, str]] = set()
+        self._add(operations)
+
+    def _add(self, operations: Iterable[Operation]) -> None:
+        for operation in operations:
+            if type(operation) is Produce:
+                self.streams.add(operation.stream)
+            elif isinstance(operation, Atomic):
+                self._add(operation.steps)
+            elif isinstance(operation, PutRecord):
+                self.records.add((operation.collection, operation.id))
+            else:
+                self.streams.add(operation.stream)
+                if isinstance(operation, Open):
+                    self.keys.add((operation.stream, operation.key))
+                elif isinstance(operation, Checkpoint):
+                    self.records.add(cursor_key(operation.stream, operation.cursor))
+
+
+class Transaction:
+    def __init__(
+        self,
+        now: int,
+        streams: MutableMapping[str, Stream],
+        records: Mapping[RecordKey, Record | None],
+        used_keys: MutableMapping[tuple[int, str], bool],
+        new_id: Callable[[], int],
+    ) -> None:
+        """Takes over the mappings. ``used_keys`` is by stream id and key."""
+        self.now = now
+        self.streams = streams
+        #: The steps that streams took, in order.
+        self.changes: list[Change] = []
+        #: The records to store, or with None to delete.
+        self.written: dict[RecordKey, Record | None] = {}
+        self._records = records
+        self._used_keys = used_keys
+        self._new_id = new_id
+
+    def run(self, operation: Operation) -> Outcome:
+        """Apply one operation. A refused one leaves no trace."""
+        try:
+            if type(operation) is Produce:
+                return self._produce(operation)
+            if isinstance(operation, Atomic):
+                return self._atomic(operation.steps)
+            return self._step(operation)
+        except Refusal as refusal:
+            return refusal.with_traceback(None)
+
+    def _produce(self, request: Produce) -> Stream:
+        before = self.streams[request.stream]
+        after, batches = rules.admit(before, request, self.now)
+        return self._move(before, after, batches)
+
+    def _step(self, step: Step) -> Result:
+        if isinstance(step, Produce):
+            return self._produce(step)
+        if isinstance(step, PutRecord):
+            return self._put(step)
+        stream = self.streams[step.stream]
+        match step:
+            case Open():
+                used = (stream.id, step.key) in self._used_keys and stream.attempts > 0
+                stream = self._move(stream, rules.open_stream(stream, step, used, self.now))
+                self._used_keys[stream.id, step.key] = True
+                return stream
+            case End():
+                return self._move(stream, rules.end(stream, step, self.now))
+            case Trim():
+                return self._move(stream, rules.trim(stream, step.before))
+            case Delete():
+                return self._move(stream, rules.delete(stream))
+            case Checkpoint():
+                rules.check_checkpoint(stream, step)
+                value = jsontext.dumps({"offset": step.offset, "epoch": step.epoch})
+                return self._put(PutRecord(*cursor_key(step.stream, step.cursor), value, None))
+
+    def _move(self, before: Stream, after: Stream, batches: Sequence[Batch] = ()) -> Stream:
+        if after is before:
+            return after
+        attempt = None
+        if after.attempts > before.attempts:
+            attempt = Attempt(after.attempt_offset, after.incarnation)
+            if before.status is Status.ABSENT:
+                # Random, so that a store rebuilt from nothing cannot repeat an epoch.
+                epoch = secrets.randbits(52) + 1
+                after = after._replace(id=self._new_id(), epoch=epoch, created_at=self.now)
+        self.streams[after.name] = after
+        self.changes.append(Change(after, batches, attempt))
+        return after
+
+    def _put(self, put: PutRecord) -> Record | None:
+        key = put.collection, put.id
+        current = self.written[key] if key in self.written else self._records.get(key)
+        version = current.version if current else 0
+        if put.version not in (None, version):
+            raise Refusal(Code.CONFLICT, f"the record is at version {version}", version=version)
+        record = None if put.value is None else Record(*key, version + 1, put.value, put.due_at)
+        self.written[key] = record
+        return record
+
+    def _atomic(self, steps: Sequence[Step]) -> list[Result]:
+        """Run the steps on an overlay, and keep it only if none is refused."""
+        streams: dict[str, Stream] = {}
+        used_keys: dict[tuple[int, str], bool] = {}
+        trial = Transaction(
+            self.now,
+            ChainMap(streams, self.streams),
+            ChainMap(self.written, self._records),  # type: ignore[arg-type]  # only read
+            ChainMap(used_keys, self._used_keys),
+            self._new_id,
+        )
+        results = [trial._step(step) for step in steps]
+        self.streams.update(streams)
+        self._used_keys.update(used_keys)
+        self.written.update(trial.written)
+        self.changes += trial.changes
+        return results
