@@ -1,0 +1,98 @@
+"""Reads from the store for the subscriptions that the ring has left behind.
+
+What is read goes into pages that all of a stream's subscriptions share, under one bound for the
+whole relay. A page that is dropped before a slow consumer has taken it is simply read again.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import OrderedDict, deque
+from typing import TYPE_CHECKING, Final
+
+from trilane_protocol.batches import Batch
+from trilane_protocol.errors import Code, Refusal
+from trilane_store.errors import StoreError
+from trilane_store.interface import Store
+
+from .feed import Feed
+
+if TYPE_CHECKING:
+    from .subscription import Subscription
+
+log = logging.getLogger(__name__)
+
+#: A subscription's reads start small, and double for as long as it uses all of each.
+FIRST_READ_BYTES: Final = 64 << 10
+MAX_READ_BYTES: Final = 1 << 20
+
+
+class Backlog:
+    def __init__(self, store: Store, limit: int) -> None:
+        self.size = 0
+        self.reads = 0
+        self._store = store
+        self._limit = limit
+        self._waiting: OrderedDict[Subscription, None] = OrderedDict()
+        self._pages: deque[tuple[Feed, list[Batch], int]] = deque()
+        self._task: asyncio.Task[None] | None = None
+
+    def fetch(self, subscription: Subscription) -> None:
+        """Wake the subscription once its next chunk is in a page."""
+        self._waiting[subscription] = None
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._serve())
+
+    async def close(self) -> None:
+        self._waiting.clear()
+        if self._task:
+            await self._task
+
+    async def _serve(self) -> None:
+        while self._waiting:
+            # It stays in line during its read, so that a wake-up meanwhile asks for no second one.
+            subscription = next(iter(self._waiting))
+            try:
+                await self._read(subscription)
+            except StoreError as error:
+                log.error("cannot read stream %r: %s", subscription.feed.stream.name, error)
+                if not subscription.closed:
+                    message = f"the server cannot read this stream: {error}"
+                    subscription.fail(Refusal(Code.UNAVAILABLE, message))
+            self._waiting.pop(subscription, None)
+            if not subscription.closed:
+                subscription.wake()
+
+    async def _read(self, subscription: Subscription) -> None:
+        feed, offset = subscription.feed, subscription.offset
+        if subscription.closed or any(p[0].offset <= offset < p[-1].end for p in feed.pages):
+            return
+        size = FIRST_READ_BYTES
+        if offset == subscription.read_end:
+            size = max(size, min(2 * subscription.read_size, MAX_READ_BYTES, self._limit // 8))
+        stream = feed.stream
+        self.reads += 1
+        page = await self._store.read(stream, offset, size)
+        if page and feed.stream.epoch == stream.epoch:
+            subscription.read_end, subscription.read_size = page[-1].end, size
+            self._keep(feed, page)
+
+    def _keep(self, feed: Feed, page: list[Batch]) -> None:
+        # Small pages count in full, which also bounds how many there are to search.
+        size = max(sum(len(batch.body) for batch in page), FIRST_READ_BYTES)
+        while self._pages and self.size + size > self._limit:
+            self._drop_oldest()
+        feed.pages.append(page)
+        self._pages.append((feed, page, size))
+        self.size += size
+
+    def _drop_oldest(self) -> None:
+        feed, page, size = self._pages.popleft()
+        self.size -= size
+        if feed.pages and feed.pages[0] is page:
+            del feed.pages[0]
+
+    def clear(self) -> None:
+        while self._pages:
+            self._drop_oldest()

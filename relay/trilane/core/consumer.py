@@ -1,0 +1,161 @@
+"""One connection's three lanes, and the scheduler that gives every connection its turn.
+
+Only the control lane holds bytes. The other two are lines of subscriptions, which are asked for
+their next batch when the transport can take it. So all that a control message can ever wait behind
+is one turn's write.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Final
+
+from trilane_protocol.frames import Lane
+
+from .dialect import Dialect
+
+if TYPE_CHECKING:
+    from .subscription import Subscription
+
+#: A consumer's turn ends once it has this much to write.
+TURN_BYTES: Final = 48 << 10
+#: The scheduler yields to the loop once it has written this much. Each turn counts for a little
+#: more than its bytes, since even the smallest costs a system call.
+ROUND_BYTES: Final = 1 << 20
+_TURN_COST: Final = 4 << 10
+
+_INTERACTIVE: Final = int(Lane.INTERACTIVE)
+
+
+class Scheduler:
+    def __init__(self, call_soon: Callable[[Callable[[], None]], object] | None = None) -> None:
+        self._call_soon = call_soon or asyncio.get_running_loop().call_soon
+        self._due: deque[Consumer] = deque()
+        self._planned = False
+
+    def add(self, consumer: Consumer) -> None:
+        self._due.append(consumer)
+        if not self._planned:
+            self._planned = True
+            self._call_soon(self._round)
+
+    def _round(self) -> None:
+        due = self._due
+        budget = ROUND_BYTES
+        try:
+            for _ in range(len(due)):
+                budget -= due.popleft().turn() + _TURN_COST
+                if budget <= 0:
+                    break
+        finally:
+            self._planned = bool(due)
+            if due:
+                self._call_soon(self._round)
+
+
+class Consumer:
+    __slots__ = (
+        "_bulk",
+        "_control",
+        "_due",
+        "_interactive",
+        "_scheduler",
+        "_write",
+        "closed",
+        "dialect",
+        "paused",
+        "subscriptions",
+        "unread_bytes",
+    )
+
+    def __init__(
+        self, scheduler: Scheduler, dialect: Dialect, write: Callable[[bytes], None]
+    ) -> None:
+        self.dialect = dialect
+        self.subscriptions: dict[str, Subscription] = {}
+        self.paused = self.closed = False
+        #: Control bytes written since the transport paused. Its owner bounds them.
+        self.unread_bytes = 0
+        self._scheduler = scheduler
+        self._write = write
+        self._due = False
+        self._control: dict[Hashable, bytes] = {}
+        self._interactive: deque[Subscription] = deque()
+        self._bulk: deque[Subscription] = deque()
+
+    def tell(self, message: bytes, topic: Hashable = None) -> None:
+        """Send on the control lane. It replaces an unsent message on the same topic, if any."""
+        if not message or self.closed:
+            return
+        if topic is None:
+            topic = object()
+        else:
+            self._control.pop(topic, None)
+        self._control[topic] = message
+        self._ask_for_turn()
+
+    def line_up(self, subscription: Subscription) -> None:
+        subscription.queued = True
+        (self._interactive if subscription.lane == _INTERACTIVE else self._bulk).append(
+            subscription
+        )
+        if not self.paused:
+            self._ask_for_turn()
+
+    def _ask_for_turn(self) -> None:
+        if not self._due:
+            self._due = True
+            self._scheduler.add(self)
+
+    def pause(self) -> None:
+        """The transport holds bytes that the peer has not taken."""
+        self.paused = True
+
+    def resume(self) -> None:
+        self.paused = False
+        self.unread_bytes = 0
+        if self._interactive or self._bulk:
+            self._ask_for_turn()
+
+    def turn(self) -> int:
+        """Make one write, of what is most urgent. Return its size."""
+        self._due = False
+        parts = list(self._control.values())
+        self._control.clear()
+        if self.paused:
+            self.unread_bytes += sum(map(len, parts))
+        else:
+            size = 0
+            while size < TURN_BYTES and (lane := self._interactive or self._bulk):
+                subscription = lane.popleft()
+                if subscription.closed or (message := subscription.pull()) is None:
+                    subscription.queued = False
+                    continue
+                lane.append(subscription)
+                parts.append(message)
+                size += len(message) or 64  # Messages that a dialect omits still take time.
+            if size >= TURN_BYTES:
+                self._ask_for_turn()
+        data = b"".join(parts)
+        if data:
+            self._write(data)
+        return len(data)
+
+    def unsubscribe(self, stream: str) -> None:
+        if subscription := self.subscriptions.pop(stream, None):
+            subscription.close()
+            if subscription.queued and self.paused:
+                # No turn will come to clear it away.
+                lane = self._interactive if subscription.lane == _INTERACTIVE else self._bulk
+                lane.remove(subscription)
+
+    def close(self) -> None:
+        """Write what is left on the control lane, and never anything again."""
+        self.closed = self.paused = True
+        self._interactive.clear()
+        self._bulk.clear()
+        while self.subscriptions:
+            self.subscriptions.popitem()[1].close()
+        self.turn()

@@ -1,0 +1,155 @@
+"""The hub joins a store's commits to the subscriptions that follow them."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Final
+
+from trilane_protocol import jsontext
+from trilane_protocol.errors import Code, Refusal
+from trilane_protocol.requests import Subscribe
+from trilane_store.interface import Store
+from trilane_store.model import Change, cursor_key
+
+from .backlog import Backlog
+from .consumer import Consumer, Scheduler
+from .credit import Credit
+from .feed import Feed
+from .subscription import Subscription
+
+MAX_SUBSCRIPTIONS: Final = 10_000
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """How many bytes of chunks the hub may hold."""
+
+    ring: int = 8 << 20
+    all_rings: int = 32 << 20
+    backlog: int = 16 << 20
+
+
+@dataclass(frozen=True)
+class Statistics:
+    feeds: int
+    ring_bytes: int
+    backlog_bytes: int
+    store_reads: int
+
+
+class Hub:
+    def __init__(self, store: Store, bounds: Bounds) -> None:
+        self.scheduler = Scheduler()
+        self._store = store
+        self._bounds = bounds
+        self._backlog = Backlog(store, bounds.backlog)
+        self._feeds: dict[str, Feed] = {}
+        self._ring_bytes = 0
+        store.watch(self._committed)
+
+    def statistics(self) -> Statistics:
+        backlog = self._backlog
+        return Statistics(len(self._feeds), self._ring_bytes, backlog.size, backlog.reads)
+
+    async def close(self) -> None:
+        await self._backlog.close()
+
+    async def subscribe(self, consumer: Consumer, request: Subscribe, credit: Credit) -> None:
+        """Start a subscription in place of the consumer's last one to that stream, and say so.
+
+        Raises ``Refusal`` or ``StoreError``, and then the old subscription stays.
+        """
+        name = request.stream
+        if request.offset is None and request.cursor is not None:
+            request = await self._at_cursor(request, request.cursor)
+        feed = self._feeds.get(name)
+        if feed is None:
+            feed = self._feeds[name] = Feed(name, self._left)
+        feed.arriving += 1
+        try:
+            if feed.early is not None:
+                feed.loading = feed.loading or asyncio.create_task(self._load(feed))
+                await asyncio.shield(feed.loading)
+            if consumer.closed:
+                return
+            consumer.unsubscribe(name)
+            if len(consumer.subscriptions) >= MAX_SUBSCRIPTIONS:
+                raise Refusal(
+                    Code.LIMIT, f"a connection has up to {MAX_SUBSCRIPTIONS} subscriptions"
+                )
+            subscription = Subscription(consumer, feed, self._backlog, request, credit)
+            consumer.subscriptions[name] = subscription
+            feed.subscriptions[subscription] = None
+            subscription.wake()
+        finally:
+            feed.arriving -= 1
+            self._left(feed)
+
+    def _left(self, feed: Feed) -> None:
+        """A feed that nobody follows stays only for its ring, in case they come back."""
+        if not feed.followed and not feed.ring.size:
+            del self._feeds[feed.stream.name]
+
+    async def _at_cursor(self, request: Subscribe, cursor: str) -> Subscribe:
+        record = await self._store.record(*cursor_key(request.stream, cursor))
+        if record is None:
+            return request
+        saved = jsontext.loads(record.value)
+        return replace(request, offset=saved["offset"], epoch=saved["epoch"])
+
+    async def _load(self, feed: Feed) -> None:
+        try:
+            stream = await self._store.stream(feed.stream.name)
+            feed.attempts = await self._store.attempts(stream)
+        finally:
+            feed.loading = None
+        feed.stream = stream
+        early, feed.early = feed.early or [], None
+        self._committed([change for change in early if change.stream.is_newer_than(stream)])
+
+    def _committed(self, changes: Sequence[Change]) -> None:
+        feeds, ring_limit = self._feeds, self._bounds.ring
+        for change in changes:
+            stream = change.stream
+            feed = feeds.get(stream.name)
+            if feed is None:
+                continue
+            if feed.early is not None:
+                if feed.loading:
+                    feed.early.append(change)
+                continue
+            before, feed.stream = feed.stream, stream
+            if stream.epoch != before.epoch:
+                self._ring_bytes -= feed.ring.shrink(0)
+                feed.pages, feed.attempts = [], []
+                for subscription in feed.subscriptions:
+                    subscription.restart(gap=before.epoch is not None)
+            if change.attempt:
+                feed.attempts.append(change.attempt)
+            ring = feed.ring
+            for batch in change.batches:
+                self._ring_bytes += ring.append(batch)
+            if ring.size > ring_limit:
+                # Dropping from the front moves the rest, so drop a good part at a time.
+                self._ring_bytes -= ring.shrink(ring_limit - ring_limit // 8)
+            feed.idle = False
+            for subscription in feed.subscriptions:
+                if not subscription.queued:
+                    subscription.consumer.line_up(subscription)
+        if self._ring_bytes > self._bounds.all_rings:
+            self._shrink_rings()
+
+    def _shrink_rings(self) -> None:
+        """Take the same share from every ring, so that a quarter of the room is free."""
+        keep = 0.75 * self._bounds.all_rings / self._ring_bytes
+        for feed in self._feeds.values():
+            self._ring_bytes -= feed.ring.shrink(int(feed.ring.size * keep))
+
+    def sweep(self) -> None:
+        """Free the ring of each stream that has been quiet, or unfollowed, since the last sweep."""
+        self._backlog.clear()
+        for feed in list(self._feeds.values()):
+            if feed.idle or (feed.deserted and not feed.followed):
+                self._ring_bytes -= feed.ring.shrink(0)
+            feed.idle, feed.deserted = True, not feed.followed
+            self._left(feed)

@@ -1,0 +1,152 @@
+"""Putting a server together, and taking it apart in the right order."""
+
+import asyncio
+import contextlib
+import errno
+import functools
+import socket
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Final, cast
+
+import uvicorn
+
+from trilane_store.committer import Committer
+from trilane_store.sqlite import SQLiteStore
+
+from .. import local
+from ..core.hub import Hub
+from . import auth, http
+from .connection import CLOSE_TIMEOUT, Connection
+from .session import Services
+from .settings import Settings, StartupError
+
+_SWEEP_SECONDS: Final = 20.0
+_BACKLOG: Final = 4096
+
+
+@dataclass(frozen=True)
+class Server:
+    """A server that is accepting connections."""
+
+    url: str
+    token: str | None = field(repr=False)
+    #: Where the token is kept, unless it came from the settings.
+    token_file: Path | None
+    services: Services
+
+
+class _Uvicorn(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.accepting = asyncio.Event()
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are left to our caller. uvicorn would raise them again before we have closed."""
+        yield
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self.accepting.set()
+
+
+def _listen(settings: Settings) -> socket.socket:
+    place = f"{settings.host}:{settings.port}"
+    try:
+        # Of a name's addresses take IPv4, which is where clients look by default.
+        family, *_, address = min(
+            socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        )
+        if settings.no_auth and not local.is_loopback(str(address[0])):
+            raise StartupError(f"--no-auth is only for a loopback address, not {settings.host}")
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
+    except UnicodeError:
+        raise StartupError(f"{settings.host!r} is no host name; check --host") from None
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise StartupError(f"{place} is in use; stop what is there, or pass --port") from None
+        cause = (error.strerror or "").partition(" (while")[0]
+        raise StartupError(f"cannot listen on {place}: {cause}; check --host and --port") from None
+
+
+async def _sweep(hub: Hub) -> None:
+    while True:
+        await asyncio.sleep(_SWEEP_SECONDS)
+        hub.sweep()
+
+
+@contextlib.asynccontextmanager
+async def _services(settings: Settings) -> AsyncIterator[Services]:
+    async with contextlib.AsyncExitStack() as stack:
+        store = await SQLiteStore.open(settings.data)
+        stack.push_async_callback(store.close)
+        services = Services(store, Committer(store), Hub(store, settings.bounds))
+        stack.push_async_callback(services.hub.close)
+        stack.push_async_callback(services.committer.close)
+        stack.callback(asyncio.create_task(_sweep(services.hub)).cancel)
+        try:
+            yield services
+        finally:
+            if services.tasks and not services.committer.task.done():
+                await asyncio.wait(services.tasks)
+
+
+@contextlib.asynccontextmanager
+async def serve(settings: Settings) -> AsyncIterator[Server]:
+    """Serve for the length of the block, then commit what was accepted and close.
+
+    Raises ``StartupError`` or ``StoreError`` if it cannot start.
+    """
+    if settings.token is not None and not local.is_token(settings.token):
+        raise StartupError(f"TRILANE_TOKEN cannot be used: {local.TOKEN_RULE}")
+    with _listen(settings) as listener:
+        host, port = listener.getsockname()[:2]
+        async with _services(settings) as services:
+            token, token_file = None if settings.no_auth else settings.token, None
+            if token is None and not settings.no_auth:
+                token_file = settings.data / local.TOKEN_FILE
+                token = auth.stored_token(token_file)
+            auth.publish_token(port, token_file)
+            connection = functools.partial(
+                Connection, services, auth.Gate(token), settings.keepalive
+            )
+            async with _accepting(listener, connection):
+                url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+                yield Server(url, token, token_file, services)
+
+
+@contextlib.asynccontextmanager
+async def _accepting(
+    listener: socket.socket, connection: functools.partial[Connection]
+) -> AsyncIterator[None]:
+    server = _Uvicorn(
+        uvicorn.Config(
+            http.application(),
+            ws=cast(type[asyncio.Protocol], connection),
+            http="h11",
+            lifespan="off",
+            backlog=_BACKLOG,
+            proxy_headers=False,
+            server_header=False,
+            # The access log would hold query strings, and so tokens.
+            access_log=False,
+            log_config=None,
+            log_level="warning",
+            timeout_graceful_shutdown=int(CLOSE_TIMEOUT) + 2,
+        )
+    )
+    running = asyncio.create_task(server.serve([listener]))
+    accepting = asyncio.create_task(server.accepting.wait())
+    try:
+        await asyncio.wait([running, accepting], return_when=asyncio.FIRST_COMPLETED)
+        if running.done():
+            running.result()
+        yield
+    finally:
+        accepting.cancel()
+        server.should_exit = True
+        await running
+        for left in list(server.server_state.connections):
+            left.transport.abort()

@@ -1,0 +1,225 @@
+"""One WebSocket: handshake, fragments, flow control, keepalive and closing.
+
+uvicorn hands an upgraded socket to this plain protocol, over the sans-I/O layer of websockets. So
+a connection has no task and no queue.
+"""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Any, Final, cast
+from urllib.parse import parse_qs
+
+from websockets.frames import Frame, Opcode
+from websockets.http11 import Request
+from websockets.protocol import State
+from websockets.server import ServerProtocol
+from websockets.typing import Subprotocol
+
+from trilane_protocol.errors import Close
+from trilane_protocol.limits import MAX_MESSAGE_BYTES, PATH, SUBPROTOCOL
+
+from .auth import Gate
+from .session import Services, Session
+
+log = logging.getLogger(__name__)
+# Outside the tree of loggers, so that no setting makes it log headers, and the token with them.
+_library_log: Final = logging.Logger("trilane.websocket", logging.WARNING)
+
+#: Seconds that a peer has to finish closing.
+CLOSE_TIMEOUT: Final = 3.0
+_SILENT_INTERVALS: Final = 3
+#: The kernel holds about this much that it has not yet sent, so little is ahead of a control frame.
+_UNSENT_BYTES: Final = 16 << 10
+
+_BINARY: Final = Opcode.BINARY
+_OPEN: Final = State.OPEN
+
+
+def _select_subprotocol(_: ServerProtocol, offered: Sequence[Subprotocol]) -> Subprotocol | None:
+    return Subprotocol(SUBPROTOCOL) if SUBPROTOCOL in offered else None
+
+
+class Connection(asyncio.Protocol):
+    def __init__(
+        self, services: Services, gate: Gate, keepalive: float, *, server_state: Any, **_: object
+    ) -> None:
+        """uvicorn supplies the keyword arguments."""
+        self._services = services
+        self._gate = gate
+        self._keepalive = keepalive
+        self._connections: set[Connection] = server_state.connections
+        self._loop = asyncio.get_running_loop()
+        self._websocket = ServerProtocol(
+            select_subprotocol=_select_subprotocol, max_size=MAX_MESSAGE_BYTES, logger=_library_log
+        )
+        self._session: Session | None = None
+        self._fragments: bytearray | None = None
+        self._reading = True
+        self._closing = False
+        self._silence = 0
+        self._timer = self._loop.call_later(keepalive, self._check_life)
+        self._stopping: asyncio.Task[None] | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._connections.add(self)
+        # Pause as soon as the kernel leaves anything with us.
+        self.transport.set_write_buffer_limits(high=0, low=0)
+        with contextlib.suppress(OSError):  # The peer may be gone already.
+            transport.get_extra_info("socket").setsockopt(
+                socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES
+            )
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connections.discard(self)
+        self._timer.cancel()
+        self._closing = True
+        if self._session:
+            self._session.consumer.close()
+        # Both refer back to themselves, and would keep their buffers until a collection.
+        self._session = None
+        self._websocket.parser.close()
+
+    # Receiving
+
+    def data_received(self, data: bytes) -> None:
+        self._silence = 0
+        websocket = self._websocket
+        websocket.receive_data(data)
+        try:
+            for event in websocket.events_received():
+                if not isinstance(event, Frame):
+                    self._handshake(cast(Request, event))
+                elif self._session is None:
+                    break
+                elif event.opcode is _BINARY and event.fin:
+                    self._session.receive(event.data)
+                else:
+                    self._other_frame(self._session, event)
+        except Exception:
+            log.exception("a request could not be handled")
+            self._fail(Close.SERVER_FAULT, "internal error")
+        self._flush()
+        self._pace()
+
+    def _handshake(self, request: Request) -> None:
+        websocket = self._websocket
+        path, _, query_string = request.path.partition("?")
+        if path != PATH:
+            websocket.send_response(websocket.reject(HTTPStatus.NOT_FOUND, f"Connect to {PATH}\n"))
+            return
+        websocket.send_response(websocket.accept(request))
+        if websocket.state is not _OPEN:
+            return
+        # A token may hold a plus sign, and never a space.
+        query = parse_qs(query_string.replace("+", "%2B"))
+        headers = request.headers.get_all
+        if not self._gate.admits(
+            headers("Authorization"), query.get("token", []), headers("Origin")
+        ):
+            self._fail(Close.BAD_TOKEN, "the token is missing or wrong")
+            return
+        self._session = Session(
+            self._services,
+            extended=websocket.subprotocol is not None,
+            auto_credit=query.get("credit") == ["auto"],
+            write=self._write,
+            relieved=self._pace,
+        )
+
+    def _other_frame(self, session: Session, frame: Frame) -> None:
+        if frame.opcode is Opcode.TEXT:
+            self._fail(Close.TEXT_MESSAGE, "send binary messages")
+        elif frame.opcode is _BINARY:
+            self._fragments = bytearray(frame.data)
+        elif frame.opcode is Opcode.CONT and self._fragments is not None:
+            self._fragments += frame.data
+            if frame.fin:
+                message, self._fragments = self._fragments, None
+                session.receive(message)
+
+    def _pace(self) -> None:
+        """Read only while the session can take more."""
+        session = self._session
+        wanted = session is None or not (session.backed_up or session.unheeding)
+        if wanted != self._reading and not self.transport.is_closing():
+            self._reading = wanted
+            if wanted:
+                self.transport.resume_reading()
+            else:
+                self.transport.pause_reading()
+
+    # Sending
+
+    def _write(self, data: bytes) -> None:
+        if self._websocket.state is _OPEN and not self.transport.is_closing():
+            self.transport.write(data)
+
+    def _flush(self) -> None:
+        """Write what websockets itself has to say: the handshake, pings, pongs and closes."""
+        for data in self._websocket.data_to_send():
+            if self.transport.is_closing():
+                return
+            if not data:
+                # Closing outright with input unread would reset, and could lose the close frame.
+                self.transport.write_eof()
+                continue
+            self.transport.write(data)
+            if self._session and self._session.consumer.paused:
+                self._session.consumer.unread_bytes += len(data)
+        if not self._closing and self._websocket.close_expected():
+            self._closing = True
+            self._timer.cancel()
+            self._timer = self._loop.call_later(CLOSE_TIMEOUT, self.transport.abort)
+            if self._session:
+                self._session.consumer.close()
+
+    def pause_writing(self) -> None:
+        if self._session:
+            self._session.consumer.pause()
+
+    def resume_writing(self) -> None:
+        # A ping may be stuck behind data on a slow link, but a peer that takes data is alive.
+        self._silence = 0
+        if self._session:
+            self._session.consumer.resume()
+            if not self._reading:
+                self._pace()
+
+    # Staying open, and closing
+
+    def _check_life(self) -> None:
+        # While our own slowness keeps us from reading, the peer's silence says nothing.
+        if self._session and not self._reading and self._session.backed_up:
+            self._silence = 0
+        if self._silence >= _SILENT_INTERVALS or self._websocket.state is not _OPEN:
+            self.transport.abort()
+            return
+        self._silence += 1
+        self._timer = self._loop.call_later(self._keepalive, self._check_life)
+        self._websocket.send_ping(b"")
+        self._flush()
+
+    def _fail(self, code: Close, reason: str) -> None:
+        """Close, and take no more requests."""
+        if self._session:
+            self._session.consumer.close()
+            self._session = None
+        self._websocket.fail(code, reason)
+
+    def shutdown(self) -> None:
+        """Called by uvicorn, which then waits for the connection to be lost."""
+        self._stopping = asyncio.create_task(self._stop())
+
+    async def _stop(self) -> None:
+        await self._services.committer.settled()
+        if self._session and not self._closing:
+            self._session.consumer.close()
+            # Requests are still carried out until the peer closes too. A base producer would
+            # never send them again.
+            self._websocket.send_close(Close.SHUTDOWN, "the server is stopping")
+            self._flush()

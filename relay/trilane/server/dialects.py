@@ -1,0 +1,129 @@
+"""What the server says to a WebSocket client, as bytes that are ready for its socket.
+
+The subprotocol decides only this: a base client is sent the base protocol's messages alone.
+"""
+
+from functools import lru_cache
+from typing import Final
+
+from websockets.frames import Frame, Opcode
+
+from trilane_protocol import data, frames, jsontext
+from trilane_protocol.batches import Batch
+from trilane_protocol.errors import Refusal
+from trilane_protocol.fields import Payload, RequestId
+from trilane_protocol.frames import Family, Lane
+from trilane_protocol.limits import MAX_DATA_FRAME_BYTES, MAX_INTEGER
+from trilane_store.model import Attempt, Stream
+
+_BINARY: Final = Opcode.BINARY
+
+
+def _binary(frame: bytes) -> bytes:
+    return Frame(_BINARY, frame).serialize(mask=False)
+
+
+def _message(
+    payload: Payload, id: RequestId = None, lane: int = Lane.CONTROL, family: int = Family.RELAY
+) -> bytes:
+    if id is not None:
+        payload["id"] = id
+    return _binary(frames.encode(payload, lane, family))
+
+
+# Viewers at the head take the same batch one after another, so it is rendered once for all.
+@lru_cache(maxsize=4)
+def _batch_message(stream: str, lane: int, batch: Batch) -> bytes:
+    return _binary(data.batch_frame(stream, lane, batch))
+
+
+@lru_cache(maxsize=4)
+def _chunk_messages(stream: str, lane: int, batch: Batch) -> bytes:
+    return b"".join(map(_binary, data.chunk_frames(stream, lane, batch)))
+
+
+def _ending(stream: Stream) -> Payload:
+    ending: Payload = {"nextOffset": stream.next_offset, "status": stream.status}
+    if stream.exit_code is not None:
+        ending["exitCode"] = stream.exit_code
+    return ending
+
+
+def describe(stream: Stream) -> Payload:
+    """A stream's entry in a listing."""
+    return {
+        "stream": stream.name,
+        **_ending(stream),
+        "firstOffset": stream.first_offset,
+        "epoch": stream.epoch,
+        "incarnation": stream.incarnation,
+        "attemptOffset": stream.attempt_offset,
+        "lifecycle": stream.lifecycle,
+        "contentType": stream.content_type,
+        "meta": jsontext.loads(stream.meta),
+        "createdAt": stream.created_at,
+        "updatedAt": stream.updated_at,
+    }
+
+
+class Base:
+    extended = False
+
+    def most_chunks(self, stream: str) -> int:
+        return MAX_DATA_FRAME_BYTES // (len(stream.encode()) + 64)
+
+    def data(self, stream: str, lane: int, batch: Batch) -> bytes:
+        return _chunk_messages(stream, lane, batch)
+
+    def subscribed(
+        self, stream: Stream, offset: int, incarnation: int | None, gap: bool, id: RequestId
+    ) -> bytes:
+        return _message(self._subscribed(stream, offset, incarnation, gap), id)
+
+    def _subscribed(
+        self, stream: Stream, offset: int, incarnation: int | None, gap: bool
+    ) -> Payload:
+        head = stream.next_offset
+        return {"op": "subscribed", "stream": stream.name, "gap": gap, "nextOffset": head}
+
+    def moved(self, stream: Stream, offset: int, incarnation: int | None, gap: bool) -> bytes:
+        worth_telling = gap or self.extended
+        return self.subscribed(stream, offset, incarnation, gap, None) if worth_telling else b""
+
+    def started(self, stream: str, lane: int, attempt: Attempt) -> bytes:
+        return self.extension({"op": "started", "stream": stream, **attempt._asdict()}, None, lane)
+
+    def ended(self, stream: Stream, lane: int) -> bytes:
+        return self.extension({"op": "ended", "stream": stream.name, **_ending(stream)}, None, lane)
+
+    def refused(self, refusal: Refusal, stream: str | None, id: RequestId) -> bytes:
+        payload: Payload = {"op": "error", "code": refusal.code, "message": refusal.message}
+        if stream is not None:
+            payload["stream"] = stream
+        return _message(payload | refusal.details, id)
+
+    def serve(self, instance: str, id: RequestId) -> bytes:
+        return _message({"instance": instance, "tokens": []}, id, family=Family.SERVE)
+
+    def extension(self, payload: Payload, id: RequestId, lane: int = Lane.CONTROL) -> bytes:
+        """A message that only ``trilane.v1`` has."""
+        return _message(payload, id, lane) if self.extended else b""
+
+
+class Extended(Base):
+    extended = True
+
+    def most_chunks(self, stream: str) -> int:
+        return MAX_INTEGER
+
+    def data(self, stream: str, lane: int, batch: Batch) -> bytes:
+        return _batch_message(stream, lane, batch)
+
+    def _subscribed(
+        self, stream: Stream, offset: int, incarnation: int | None, gap: bool
+    ) -> Payload:
+        payload = super()._subscribed(stream, offset, incarnation, gap)
+        payload |= {"offset": offset, "epoch": stream.epoch, **_ending(stream)}
+        if incarnation is not None:
+            payload["incarnation"] = incarnation
+        return payload

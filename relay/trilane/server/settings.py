@@ -1,0 +1,25 @@
+"""What an operator can set."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trilane_protocol.limits import DEFAULT_PORT
+
+from ..core.hub import Bounds
+
+
+class StartupError(Exception):
+    """The server cannot start as it was asked to. The message says what to change."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: Path
+    host: str = "127.0.0.1"
+    port: int = DEFAULT_PORT
+    #: Without one, the token in the data folder is used, and made if need be.
+    token: str | None = field(default=None, repr=False)
+    no_auth: bool = False
+    #: Seconds between pings. A peer that is silent for three of them is dropped.
+    keepalive: float = 15.0
+    bounds: Bounds = field(default_factory=Bounds)
