@@ -1,0 +1,77 @@
+"""The options that client commands share."""
+
+import logging
+import math
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from trilane_protocol.limits import MAX_INTEGER
+
+from .. import blocking
+from ..client.address import DEFAULT_URL
+from ..client.relay import CONNECT_WITHIN, RETRY_FOR
+from .stdio import STDERR, say
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: How long a command that only looks waits for a server that it has not reached.
+QUICK = 2.0
+
+
+class Seconds(click.ParamType[float]):
+    name = "seconds"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        seconds = click.FLOAT.convert(value, param, ctx)
+        if math.isnan(seconds) or seconds <= 0:
+            self.fail(f"{value} is not more than 0 seconds.", param, ctx)
+        return seconds
+
+
+class Count(click.IntRange):
+    name = "number"
+
+    def __init__(self) -> None:
+        super().__init__(0, MAX_INTEGER)
+
+    def _describe_range(self) -> str:
+        return "0 or more"
+
+
+def client_options(command: F) -> F:
+    url = click.option(
+        "--url",
+        metavar="URL",
+        help=f"Where the server is. [env: TRILANE_URL; default: {DEFAULT_URL}]",
+    )
+    retry_for = click.option(
+        "--retry-for",
+        type=Seconds(),
+        envvar="TRILANE_RETRY_FOR",
+        help=f"Give up on a server that is away for this long. [env: TRILANE_RETRY_FOR; default: "
+        f"{RETRY_FOR:g}, or less if it was never reached]",
+    )
+    return url(retry_for(command))
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def connect(
+    url: str | None, retry_for: float | None, first: float = CONNECT_WITHIN
+) -> blocking.Relay:
+    """A relay that tells a person at a terminal when it is waiting for the server."""
+    if os.isatty(STDERR) and first > QUICK:
+        log = logging.getLogger("trilane.client")
+        log.setLevel(logging.INFO)
+        log.addHandler(_Notices())
+    return blocking.connect(
+        url, retry_for=retry_for or RETRY_FOR, connect_within=retry_for or first
+    )

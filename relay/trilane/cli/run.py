@@ -1,0 +1,150 @@
+"""``trilane run``."""
+
+import contextlib
+import math
+import re
+import secrets
+import shlex
+import shutil
+import tempfile
+import threading
+import time
+from itertools import chain
+from pathlib import Path
+from typing import Final
+
+import click
+
+from trilane_protocol.states import Status
+from trilane_protocol.text import ByteEncoder
+
+from .. import blocking
+from ..client.errors import TrilaneError
+from ..client.relay import RETRY_FOR
+from .options import client_options
+from .spool import Spool
+from .stdio import say
+from .terminal import Command
+
+#: How long the server has to refuse us before the command is started regardless.
+_HEAD_START: Final = 1.0
+_CANNOT_RUN: Final = 126
+_NOT_FOUND: Final = 127
+
+
+class _Upload(threading.Thread):
+    """Moves the spool into the stream or, from a failure on, into a file."""
+
+    def __init__(self, producer: blocking.Producer, spool: Spool) -> None:
+        super().__init__(daemon=True)
+        self.answered = threading.Event()
+        self.done = threading.Event()
+        self.ending: tuple[Status, int | None] = Status.FAILED, None
+        self.error: TrilaneError | None = None
+        self.kept_in: str | None = None
+        self._producer = producer
+        self._spool = spool
+
+    def run(self) -> None:
+        try:
+            with self._producer as out:
+                self.answered.set()
+                for data in self._spool:
+                    out.write(data)
+                out.end(*self.ending)
+        except TrilaneError as error:
+            self.error = error
+            self.answered.set()
+            self._keep(ByteEncoder().encode("".join(error.unconfirmed), final=True))
+        finally:
+            self.done.set()
+
+    def _keep(self, unconfirmed: bytes) -> None:
+        rest = filter(None, chain([unconfirmed], self._spool))
+        if first := next(rest, None):
+            with tempfile.NamedTemporaryFile(
+                prefix="trilane-", suffix=".out", delete=False
+            ) as file:
+                self.kept_in = file.name
+                file.writelines(chain([first], rest))
+
+
+def _new_name(program: str) -> str:
+    word = re.sub(r"[^\w.-]", "_", Path(program).name)[:40]
+    return f"run/{word}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+
+
+def _execute(argv: tuple[str, ...], spool: Spool) -> tuple[Status, int]:
+    command = Command(argv, spool)
+    try:
+        code = command.run()
+    except OSError as error:
+        say(f"cannot run {argv[0]}: {error.strerror}")
+        return Status.FAILED, _CANNOT_RUN
+    if command.interrupted:
+        return Status.CANCELLED, code
+    return Status.FAILED if code else Status.COMPLETED, code
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--stream", metavar="NAME", help="The stream. [default: a new name under run/]")
+@client_options
+@click.argument("command", nargs=-1, required=True)
+def run(
+    command: tuple[str, ...], stream: str | None, url: str | None, retry_for: float | None
+) -> int:
+    """Run COMMAND in a terminal of its own, show its output and relay it.
+
+    Exits with the command's code. While the server is away the command runs on, and its output
+    waits on disk. Output that cannot be delivered in the end is left in a file.
+
+    \b
+      trilane run --stream build -- make -j4
+    """
+    if not shutil.which(command[0]):
+        exists = "/" in command[0] and Path(command[0]).exists()
+        say(f"cannot run {command[0]}: {'it is not executable' if exists else 'no such command'}")
+        return _CANNOT_RUN if exists else _NOT_FOUND
+    name = _new_name(command[0]) if stream is None else stream
+    with (
+        contextlib.closing(Spool()) as spool,
+        blocking.connect(url, retry_for=math.inf, connect_within=None) as relay,
+    ):
+        upload = _Upload(relay.produce(name), spool)
+        upload.start()
+        try:
+            if not upload.answered.wait(_HEAD_START):
+                say("the server does not answer; the output will be sent when it does")
+            elif upload.error:
+                raise upload.error
+            if stream is None:
+                say(f"watch with: trilane tail {name}")
+            _, code = upload.ending = _execute(command, spool)
+        except BaseException:
+            relay.options.retry_for = 0
+            raise
+        else:
+            relay.options.retry_for = retry_for or RETRY_FOR
+        finally:
+            spool.end()
+            _wait_for(upload, relay, name)
+    return code
+
+
+def _wait_for(upload: _Upload, relay: blocking.Relay, name: str) -> None:
+    try:
+        if not upload.done.wait(2 * _HEAD_START):
+            say("waiting for the server to take the rest of the output; Ctrl-C gives up")
+            upload.done.wait()
+    finally:
+        relay.close()  # After Ctrl-C, this is what ends the upload.
+        upload.done.wait()
+        if upload.kept_in:
+            redo = f"trilane pipe {shlex.quote(name)} < {shlex.quote(upload.kept_in)}"
+            size = Path(upload.kept_in).stat().st_size
+            cause = upload.error and upload.error.args[0]
+            say(
+                f"{cause}; {size:,} bytes were not stored, or not confirmed; send them with: {redo}"
+            )
+        elif upload.error and upload.ending[1] is not None:
+            say(f"{upload.error}; the stream's ending was not stored")

@@ -1,0 +1,50 @@
+"""``trilane tail``."""
+
+import click
+
+from trilane_protocol.states import Status
+
+from ..client.errors import Gap, NotFound
+from ..client.relay import CONNECT_WITHIN
+from .options import QUICK, Count, client_options, connect
+from .stdio import STDOUT, write_all
+
+
+@click.command()
+@click.argument("name")
+@click.option("--from", "offset", type=Count(), metavar="N", help="Start at offset N.")
+@click.option("--last", type=Count(), metavar="N", help="Start N chunks before the head.")
+@click.option(
+    "--cursor",
+    metavar="NAME",
+    help="Start where this cursor is, and move it past what is printed.",
+)
+@click.option("--no-follow", is_flag=True, help="Stop at the head, and fail if there is no stream.")
+@client_options
+def tail(
+    name: str,
+    offset: int | None,
+    last: int | None,
+    cursor: str | None,
+    no_follow: bool,
+    url: str | None,
+    retry_for: float | None,
+) -> None:
+    """Print the stream NAME from its start, and follow it until it ends.
+
+    Waits for a stream that does not exist yet, and carries on across restarts of the server. Exits
+    1 if part of the stream is not to be had. --from counts before --cursor, and that before --last.
+    """
+    with connect(url, retry_for, QUICK if no_follow else CONNECT_WITHIN) as relay:
+        chunks = relay.subscribe(
+            name, offset=offset, cursor=cursor, last=last, follow=not no_follow
+        )
+        try:
+            for data in chunks.as_bytes():
+                write_all(STDOUT, data)
+        except Gap as gap:
+            raise click.ClickException(f"{gap}; to go on, pass --from {gap.offset}") from gap
+        except NotFound as error:
+            raise click.ClickException(f"{error}; `trilane ls` lists them") from error
+        if chunks.ending and chunks.ending.status == Status.ABANDONED:
+            raise click.ClickException(f"stream {name!r} was abandoned by its producer")

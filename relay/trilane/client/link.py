@@ -1,0 +1,220 @@
+"""A connection that comes back by itself, and routes what arrives to its parties."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import logging
+import os
+import random
+import ssl
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Final
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.asyncio.connection import broadcast
+from websockets.exceptions import (
+    ConnectionClosed,
+    InvalidProxy,
+    InvalidStatus,
+    InvalidURI,
+    WebSocketException,
+)
+from websockets.typing import Subprotocol
+
+from trilane_protocol import frames
+from trilane_protocol.errors import Close, Refusal
+from trilane_protocol.limits import MAX_MESSAGE_BYTES, SUBPROTOCOL
+
+from .address import Address
+from .errors import Closed, TrilaneError, Unauthorized
+
+if TYPE_CHECKING:
+    from .party import Party
+
+log = logging.getLogger("trilane.client")
+log.addHandler(logging.NullHandler())
+# Outside the tree of loggers, so that no setting makes it log headers, and the token with them.
+_library_log: Final = logging.Logger("trilane.websocket", logging.CRITICAL)
+
+FIRST_DELAY: Final = 0.05
+MAX_DELAY: Final = 2.0
+_OPEN_TIMEOUT: Final = 10.0
+_SILENT_INTERVALS: Final = 3
+#: HTTP statuses from a proxy that say "later", beside those from 500 up.
+_TRY_LATER: Final = (408, 425, 429)
+_PING: Final = frames.encode({"op": "ping"})
+# Not the shared generator: programs that all seed it alike would all come back at once.
+_jitter: Final = random.SystemRandom()
+
+
+def backoff() -> Iterator[float]:
+    """Delays drawn evenly from zero to a limit that doubles, so that a crowd spreads out."""
+    limit = FIRST_DELAY
+    while True:
+        yield _jitter.uniform(0, limit)
+        limit = min(2 * limit, MAX_DELAY)
+
+
+@dataclass
+class Options:
+    address: Address
+    retry_for: float
+    keepalive: float
+
+
+class _Socket(ClientConnection):
+    #: Keepalive intervals since a byte came in. Any byte counts: a pong can be far behind data.
+    silence = 0
+
+    def data_received(self, data: bytes) -> None:
+        self.silence = 0
+        super().data_received(data)
+
+
+class Link:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.loop = asyncio.get_running_loop()
+        #: In the order in which they joined, which is the order in which they ask again.
+        self.parties: dict[Party, None] = {}
+        #: Who gets a message: by its id, or for one without an id, by its stream.
+        self.by_id: dict[int, Party] = {}
+        self.by_stream: dict[str, Party] = {}
+        self.new_id = itertools.count(1).__next__
+        #: Why there is no connection, and why there will be none again.
+        self.trouble: str | None = None
+        self.failure: TrilaneError | None = None
+        self._socket: _Socket | None = None
+        self._delays = backoff()
+        self._task = asyncio.create_task(self._run())
+
+    @property
+    def connected(self) -> bool:
+        return self._socket is not None
+
+    def send(self, frame: bytes) -> None:
+        """Send at once, or not at all. Parties bound what they send, and repeat it if need be."""
+        if self._socket and not self._socket.transport.is_closing():
+            broadcast((self._socket,), frame)
+
+    async def close(self) -> None:
+        self._fail(Closed("the relay was closed"))
+        socket = self._socket
+        self._task.cancel()
+        try:
+            if socket:
+                await socket.close()
+        finally:
+            if socket:
+                socket.transport.abort()
+        await asyncio.wait([self._task])
+
+    def _fail(self, error: TrilaneError) -> None:
+        self.failure = self.failure or error
+        for party in list(self.parties):
+            party.fail(type(error)(error.args[0]))
+
+    async def _run(self) -> None:
+        try:
+            while True:
+                trouble = await self._attempt()
+                if self.trouble is None:
+                    log.warning("%s; trying again", trouble)
+                self.trouble = trouble
+                for party in list(self.parties):
+                    party.setback(trouble)
+                await asyncio.sleep(next(self._delays))
+        except Exception as error:
+            if self._socket:
+                self._socket.transport.abort()
+            self._fail(error if isinstance(error, TrilaneError) else TrilaneError(repr(error)))
+
+    async def _attempt(self) -> str:
+        """Connect, and return why the connection is no more. Raises if trying again is futile."""
+        address = self.options.address
+        token = address.token()
+        try:
+            socket = await connect(
+                address.uri,
+                subprotocols=[Subprotocol(SUBPROTOCOL)],
+                additional_headers={"Authorization": f"Bearer {token}"} if token else None,
+                proxy=None if address.is_local else True,
+                compression=None,
+                open_timeout=_OPEN_TIMEOUT,
+                close_timeout=1,
+                ping_interval=None,
+                max_size=MAX_MESSAGE_BYTES,
+                max_queue=None,
+                logger=_library_log,
+                create_connection=_Socket,
+            )
+        except InvalidStatus as error:
+            status = error.response.status_code
+            answer = f"{address.name} answered with HTTP {status}"
+            if status >= 500 or status in _TRY_LATER:
+                return answer
+            if status in (401, 403):
+                raise Unauthorized(f"{answer}; check TRILANE_TOKEN and any proxy") from None
+            raise TrilaneError(f"{answer}; check that TRILANE_URL leads to Trilane") from None
+        except ssl.SSLCertVerificationError as error:
+            cause = error.verify_message
+            raise TrilaneError(f"the certificate of {address.name} is refused: {cause}") from None
+        except (InvalidProxy, InvalidURI) as error:
+            raise TrilaneError(f"cannot connect to {address.name}: {error.msg}") from None
+        except (OSError, EOFError, WebSocketException) as error:
+            cause = os.strerror(error.errno or 0) if isinstance(error, ConnectionError) else ""
+            return f"cannot reach {address.name}: {cause or error}"
+        assert isinstance(socket, _Socket)
+        self._socket = socket
+        if socket.subprotocol != SUBPROTOCOL:
+            raise TrilaneError(f"{address.name} does not speak {SUBPROTOCOL}; check TRILANE_URL")
+        closed = await self._converse(socket)
+        self._socket = None
+        if closed.rcvd and closed.rcvd.code == Close.BAD_TOKEN:
+            problem = "refused the token" if token else "needs a token"
+            raise Unauthorized(f"{address.name} {problem}; set TRILANE_TOKEN to the server's token")
+        return f"lost the connection to {address.name}"
+
+    async def _converse(self, socket: _Socket) -> ConnectionClosed:
+        watchdog = asyncio.create_task(self._watch(socket))
+        try:
+            for party in list(self.parties):
+                party.attach()
+            if not self.parties:
+                self.send(_PING)
+            self._dispatch(await socket.recv(decode=False))
+            if self.trouble:
+                log.info("connected to %s", self.options.address.name)
+            self.trouble, self._delays = None, backoff()
+            while True:
+                self._dispatch(await socket.recv(decode=False))
+        except ConnectionClosed as closed:
+            return closed
+        finally:
+            watchdog.cancel()
+
+    async def _watch(self, socket: _Socket) -> None:
+        while socket.silence < _SILENT_INTERVALS:
+            socket.silence += 1
+            await asyncio.sleep(self.options.keepalive)
+            if socket.silence:
+                self.send(_PING)
+        socket.transport.abort()
+
+    def _dispatch(self, frame: bytes) -> None:
+        try:
+            message = frames.decode(frame)[3]
+        except Refusal as error:
+            raise TrilaneError(f"the server sent a bad frame: {error.message}") from None
+        if "id" in message:
+            party = self.by_id.get(message["id"])
+        else:
+            party = self.by_stream.get(message.get("stream"))
+        if party is None:
+            return
+        if message.get("op") == "error":
+            party.refused(message)
+        else:
+            party.receive(message, len(frame))

@@ -1,0 +1,231 @@
+"""The client's front door."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Final, Literal, Self
+from weakref import WeakSet
+
+from trilane_protocol.fields import Payload
+from trilane_protocol.states import DEFAULT_CONTENT_TYPE
+
+from .address import Address
+from .checks import checked
+from .errors import Closed, TrilaneError, Unreachable
+from .link import Link, Options
+from .party import Call, Greeting
+from .producer import Producer
+from .receiver import Receiver
+from .sender import Sender
+from .subscription import Reading, Subscription
+
+RETRY_FOR: Final = 60.0
+CONNECT_WITHIN: Final = 10.0
+WINDOW: Final = 4 << 20
+#: How long closing waits for cursors to be saved.
+_CLOSE_GRACE: Final = 5.0
+
+
+@dataclass(frozen=True)
+class StreamInfo:
+    stream: str
+    status: str
+    exit_code: int | None
+    first_offset: int
+    next_offset: int
+    epoch: int
+    #: The latest attempt, and the offset at which it began.
+    incarnation: int
+    attempt_offset: int
+    lifecycle: str
+    content_type: str
+    meta: dict[str, Any]
+    created_at: datetime
+    updated_at: datetime
+
+    @classmethod
+    def from_wire(cls, entry: Payload) -> Self:
+        return cls(
+            entry["stream"],
+            entry["status"],
+            entry.get("exitCode"),
+            entry["firstOffset"],
+            entry["nextOffset"],
+            entry["epoch"],
+            entry["incarnation"],
+            entry["attemptOffset"],
+            entry["lifecycle"],
+            entry["contentType"],
+            entry["meta"],
+            datetime.fromtimestamp(entry["createdAt"] / 1000, UTC),
+            datetime.fromtimestamp(entry["updatedAt"] / 1000, UTC),
+        )
+
+
+class Relay:
+    """A connection to a server, shared by any number of producers and subscriptions."""
+
+    def __init__(self, options: Options, connect_within: float | None) -> None:
+        self.options = options
+        self._connect_within = connect_within
+        #: A connection takes one subscription to a stream, so a second one opens another.
+        self._links: list[Link] = []
+        self._with_cursors: WeakSet[Receiver] = WeakSet()
+
+    @property
+    def _link(self) -> Link:
+        if not self._links:
+            raise Closed("the relay is not open; use it in a `with` block")
+        return self._links[0]
+
+    async def __aenter__(self) -> Self:
+        self._links = [Link(self.options)]
+        if self._connect_within is None:
+            return self
+        try:
+            await self._greet(self._connect_within)
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def _greet(self, seconds: float) -> None:
+        link = self._link
+        try:
+            async with asyncio.timeout(seconds):
+                await Greeting(link).result()
+        except TimeoutError:
+            trouble = link.trouble or f"{self.options.address.name} does not answer"
+            advice = "start it with `trilane serve`, or set TRILANE_URL"
+            raise Unreachable(f"{trouble}; gave up after {seconds:g} s; {advice}") from None
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Save cursors, and disconnect. Producers that are still open fail with ``Closed``."""
+        links, self._links = self._links, []
+        try:
+            receivers = list(self._with_cursors)
+            for receiver in receivers:
+                receiver.fail(Closed("the relay was closed"))
+                receiver.close()
+            calls = [p for link in links for p in link.parties if isinstance(p, Call) and p.lasting]
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_GRACE):
+                    for call in calls:
+                        with contextlib.suppress(TrilaneError):
+                            await call.result()
+        finally:
+            await asyncio.gather(*(link.close() for link in links))
+
+    def produce(
+        self,
+        stream: str,
+        *,
+        content_type: str | None = None,
+        meta: Mapping[str, Any] | None = None,
+        lifecycle: Literal["long-lived", "ephemeral"] | None = None,
+        incarnation: int | None = None,
+        window: int = WINDOW,
+    ) -> Producer:
+        """Begin an attempt at a stream. It goes after what the stream has, and fences older ones.
+
+        ``window`` is how many bytes may be unconfirmed before ``write`` waits.
+        """
+        sender = Sender(
+            self._link,
+            stream=stream,
+            contentType=content_type,
+            meta=None if meta is None else dict(meta),
+            lifecycle=lifecycle,
+            incarnation=incarnation,
+        )
+        is_text = (content_type or DEFAULT_CONTENT_TYPE).lower().startswith("text/")
+        return Producer(sender, max(window, 1), splits=is_text)
+
+    def subscribe(
+        self,
+        stream: str,
+        *,
+        offset: int | None = None,
+        cursor: str | None = None,
+        last: int | None = None,
+        epoch: int | None = None,
+        follow: bool = True,
+        lane: Literal["bulk", "interactive"] | None = None,
+    ) -> Subscription:
+        """Read from ``offset``; else from the ``cursor``; else the ``last`` chunks; else from 0.
+
+        A ``cursor`` is moved past each chunk once you ask for the one after it. Following waits for
+        a stream that does not exist yet, and stops at its ending. Without ``follow``, reading stops
+        at the present head.
+        """
+        start = checked(
+            "subscribe",
+            stream=stream,
+            cursor=cursor,
+            last=last,
+            epoch=epoch,
+            lane=lane,
+            **{"from": offset},
+        )
+        return Subscription(Reading(partial(self._receive, start, follow)))
+
+    async def _receive(self, start: Payload, follow: bool) -> Receiver:
+        await asyncio.sleep(0)  # Lets a subscription that was just dropped close first.
+        name, cursor = start["stream"], start.get("cursor")
+        if cursor:
+            # Its last checkpoint may be on another connection, or be waiting to be sent again.
+            for earlier in [
+                r for r in self._with_cursors if (r.stream, r.cursor) == (name, cursor)
+            ]:
+                with contextlib.suppress(TrilaneError):
+                    await earlier.saved()
+        link = next(
+            (link for link in (self._link, *self._links) if name not in link.by_stream), None
+        )
+        if link is None:
+            self._links.append(link := Link(self.options))
+        receiver = Receiver(link, start, follow)
+        if cursor:
+            self._with_cursors.add(receiver)
+        receiver.join()
+        return receiver
+
+    async def streams(self, prefix: str = "") -> AsyncIterator[StreamInfo]:
+        """The streams whose names start with ``prefix``, by name."""
+        async for page in self.pages(prefix):
+            for entry in page:
+                yield StreamInfo.from_wire(entry)
+
+    async def pages(self, prefix: str = "") -> AsyncIterator[list[Payload]]:
+        """The same as ``streams``, a page at a time, with entries as they are on the wire."""
+        request = checked("list", prefix=prefix)
+        while True:
+            reply = await Call(self._link, "list", **request).result()
+            yield reply["streams"]
+            if not reply["more"]:
+                return
+            request["after"] = reply["streams"][-1]["stream"]
+
+
+def connect(
+    url: str | None = None,
+    *,
+    token: str | None = None,
+    retry_for: float = RETRY_FOR,
+    connect_within: float | None = CONNECT_WITHIN,
+    keepalive: float = 15.0,
+) -> Relay:
+    """A relay, to be used with ``async with``.
+
+    ``url`` and ``token`` default to ``TRILANE_URL`` and ``TRILANE_TOKEN``, and then to the server
+    on this machine. Entering waits up to ``connect_within`` seconds for the server, or with None
+    not at all. After that, work that the server's absence holds up for ``retry_for`` seconds fails
+    with ``Unreachable``. A connection that is silent for three ``keepalive`` intervals is replaced.
+    """
+    return Relay(Options(Address(url, token), retry_for, keepalive), connect_within)

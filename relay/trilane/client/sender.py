@@ -1,0 +1,129 @@
+"""A producer's side of the protocol: open, send, keep until acked, send again, end."""
+
+import secrets
+from collections import deque
+from typing import Final
+
+from trilane_protocol import data
+from trilane_protocol.batches import Batch, merge, pack
+from trilane_protocol.fields import Payload
+
+from .checks import checked
+from .errors import TrilaneError
+from .link import Link
+from .party import Party
+
+#: What a kept batch costs in memory beside its body.
+_OVERHEAD: Final = 140
+
+
+class Sender(Party):
+    def __init__(self, link: Link, **options: object) -> None:
+        super().__init__(link)
+        self._opening = checked("open", key=secrets.token_hex(16), **options)
+        self.stream: str = self._opening["stream"]
+        #: Both are known once the stream is open.
+        self.epoch: int | None = None
+        self.incarnation: int | None = None
+        #: How many chunks were handed in, and how many of those are stored.
+        self.sent = self.stored = 0
+        self.unacked_bytes = 0
+        self.finished = False
+        self.ending: Payload | None = None
+        self._unacked: deque[Batch] = deque()
+        #: The start of each produce frame, while the stream is open on this connection.
+        self._head: bytes | None = None
+
+    @property
+    def needs_server(self) -> bool:
+        return self.epoch is None or self.stored < self.sent or self.ending is not None
+
+    def send(self, chunks: list[str]) -> None:
+        if self.error:
+            self.error.unconfirmed += chunks
+            return
+        for batch in pack(self.sent, chunks):
+            self._unacked.append(batch)
+            self.unacked_bytes += len(batch.body) + _OVERHEAD
+            if self._head:
+                self.link.send(data.produce_frame(self._head, batch))
+        self.sent += len(chunks)
+        self._note_need()
+
+    def end(self, status: str, exit_code: int | None) -> None:
+        self.ending = checked(
+            "end",
+            stream=self.stream,
+            incarnation=0,
+            seq=self.sent,
+            status=status,
+            exitCode=exit_code,
+        )
+        self._send_ending()
+        self._note_need()
+
+    def _note_need(self) -> None:
+        if self.link.trouble and not self._head and not self.error:
+            self.worry(self.link.trouble)
+
+    def _identity(self) -> Payload:
+        return {"stream": self.stream, "incarnation": self.incarnation, "epoch": self.epoch}
+
+    def _send_ending(self) -> None:
+        if self.ending and self._head:
+            self.request("end", **self.ending | self._identity())
+
+    def ask(self) -> None:
+        # The same key gets the same incarnation, and the reply says how much of it is stored.
+        self.request("open", **(self._opening | self._identity() if self.epoch else self._opening))
+
+    def detach(self) -> None:
+        self._head = None
+        super().detach()
+
+    def receive(self, message: Payload, size: int) -> None:
+        match message["op"]:
+            case "ack":
+                self._confirm(message["seq"])
+            case "opened":
+                self._opened(message)
+            case "finished":
+                self._confirm(self.sent)
+                self.finished = True
+                self.leave()
+
+    def _opened(self, message: Payload) -> None:
+        if not self.stored <= message["seq"] <= self.sent:
+            self.fail(
+                TrilaneError(
+                    f"stream {self.stream!r}: the server confirmed {self.stored} chunks, and now "
+                    f"has {message['seq']}; its data folder has been replaced or damaged"
+                )
+            )
+            return
+        first_time = self.epoch is None
+        self.epoch, self.incarnation = message["epoch"], message["incarnation"]
+        self._confirm(message["seq"])
+        if first_time or not self.needs_server:
+            self.progressed()
+        self._head = data.produce_head(id=self.id, **self._identity())
+        for batch in merge(self._unacked):
+            self.link.send(data.produce_frame(self._head, batch))
+        self._send_ending()
+        self.news.set()
+
+    def _confirm(self, seq: int) -> None:
+        if seq > self.stored:
+            self.stored = seq
+            unacked = self._unacked
+            while unacked and unacked[0].end <= seq:
+                self.unacked_bytes -= len(unacked.popleft().body) + _OVERHEAD
+            self.progressed()
+            self.news.set()
+
+    def fail(self, error: TrilaneError) -> None:
+        if not self.error:
+            for batch in self._unacked:
+                error.unconfirmed += batch.cut(self.stored, batch.end).chunks()
+            self._unacked.clear()
+        super().fail(error)
