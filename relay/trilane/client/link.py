@@ -172,7 +172,8 @@ class Link:
             raise TrilaneError(f"{address.name} does not speak {SUBPROTOCOL}; check TRILANE_URL")
         closed = await self._converse(socket)
         self._socket = None
-        if closed.rcvd and closed.rcvd.code == Close.BAD_TOKEN:
+        # A local server that was starting as we connected may have made its token since.
+        if closed.rcvd and closed.rcvd.code == Close.BAD_TOKEN and token == address.token():
             problem = "refused the token" if token else "needs a token"
             raise Unauthorized(f"{address.name} {problem}; set TRILANE_TOKEN to the server's token")
         return f"lost the connection to {address.name}"

@@ -1,0 +1,84 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import trilane
+from tests.support.wire import numbered
+
+
+@pytest.fixture
+def relay(process):
+    with trilane.blocking.connect() as relay:
+        yield relay
+
+
+def test_it_writes_and_reads_across_a_crash(process, relay):
+    chunks = numbered(50_000)
+    with relay.produce("s", meta={"by": "test"}) as out:
+        for chunk in chunks:
+            out.write(chunk)
+            if chunk == "20000\n":
+                process.crash()
+    subscription = relay.subscribe("s", cursor="c")
+    assert [chunk.text for chunk in subscription] == chunks
+    assert subscription.ending.status == "completed"
+    assert list(relay.subscribe("s", cursor="c")) == []
+    assert [(info.next_offset, info.meta) for info in relay.streams()] == [(50_000, {"by": "test"})]
+
+
+def test_a_write_is_sent_while_the_caller_does_something_else(relay):
+    with relay.produce("s") as out, relay.subscribe("s") as subscription:
+        buffer = bytearray(b"a")
+        out.write(buffer)
+        buffer[0] = 0
+        assert next(subscription).text == "a"
+
+
+def test_a_loop_left_early_resumes_at_the_chunk_it_was_on(relay):
+    with relay.produce("s") as out:
+        for text in "abc":
+            out.write(text)
+    for chunk in relay.subscribe("s", cursor="c"):
+        if chunk.text == "b":
+            break
+    assert b"".join(relay.subscribe("s", cursor="c").as_bytes()) == b"bc"
+
+
+def test_threads_share_a_relay(relay):
+    def round_trip(name):
+        with relay.produce(name) as out:
+            for chunk in numbered(2000):
+                out.write(chunk)
+        return [chunk.text for batch in relay.subscribe(name).batches() for chunk in batch]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(round_trip, "abcd")) == [numbered(2000)] * 4
+
+
+def test_an_exception_ends_the_stream_as_failed(relay):
+    def fail():
+        with relay.produce("s") as out:
+            out.write("a")
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail()
+    assert [(info.status, info.next_offset) for info in relay.streams()] == [("failed", 1)]
+
+
+def test_giving_up_accounts_for_every_write(process):
+    written = []
+
+    def work():
+        with trilane.blocking.connect(retry_for=0.2) as relay, relay.produce("s") as out:
+            process.kill()
+            for chunk in numbered(100_000, size=100):
+                written.append(chunk)
+                out.write(chunk)
+
+    with pytest.raises(trilane.Unreachable) as gone:
+        work()
+    assert gone.value.unconfirmed == written
+    assert len(written) < 50_000
+    assert "trilane" not in [thread.name for thread in threading.enumerate()]

@@ -1,0 +1,57 @@
+import asyncio
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.clock import Clock
+from tests.support.processes import ServerProcess
+from tests.support.server import LocalServer
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(tmp_path, monkeypatch):
+    """Keep tests away from the developer's own server, data and token."""
+    for name in [name for name in os.environ if name.startswith("TRILANE_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg-data"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+
+
+@pytest.fixture
+async def clock(monkeypatch):
+    return Clock(asyncio.get_running_loop(), monkeypatch)
+
+
+@pytest.fixture
+async def server(tmp_path):
+    """A server in the test's own loop."""
+    async with LocalServer(tmp_path / "data") as running:
+        yield running
+
+
+@pytest.fixture
+def process(tmp_path, monkeypatch):
+    """A real `trilane serve`, which commands and clients find by TRILANE_URL alone."""
+    with ServerProcess(tmp_path / "data") as running:
+        monkeypatch.setenv("TRILANE_URL", running.url)
+        yield running

@@ -1,0 +1,109 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.wire import frame
+from trilane_protocol import requests
+from trilane_protocol.errors import Refusal
+
+PRODUCE = {"op": "produce", "stream": "s", "incarnation": 1, "seq": 0, "chunks": ["a"]}
+OPEN = {"op": "open", "stream": "s", "key": "k"}
+END = {"op": "end", "stream": "s", "incarnation": 1, "seq": 0, "status": "failed"}
+SUBSCRIBE = {"op": "subscribe", "stream": "s"}
+CHECKPOINT = {"op": "checkpoint", "stream": "s", "cursor": "c", "offset": 0, "epoch": 1}
+
+
+def refusal(payload, family=7):
+    with pytest.raises(Refusal) as refused:
+        requests.parse(frame(payload, family))
+    return refused.value
+
+
+def nested(depth):
+    return {"a": nested(depth - 1)} if depth > 1 else {}
+
+
+@pytest.mark.parametrize("value", [-1, 2**53, 2**70, True, 1.0, 1.5, "1", None, [1]])
+@pytest.mark.parametrize(
+    ("payload", "key"),
+    [(PRODUCE, "incarnation"), (PRODUCE, "seq"), (SUBSCRIBE, "from"), (END, "exitCode")],
+)
+def test_what_is_not_an_integer(payload, key, value):
+    refused = refusal(payload | {key: value})
+    assert refused.code == "invalid"
+    assert key in refused.message
+
+
+@pytest.mark.parametrize(
+    "name", ["", "a\n", "\0", "\x7f", "é\x85", "\ud83d", "x" * 513, "é" * 257, 7]
+)
+def test_what_is_not_a_name(name):
+    assert refusal(SUBSCRIBE | {"stream": name}).code == "invalid"
+
+
+@pytest.mark.parametrize("name", ["x" * 512, "é" * 256, "../../etc", " a b ", '"\\', "👩\u200d💻"])
+def test_what_is_a_name(name):
+    assert requests.parse(frame(SUBSCRIBE | {"stream": name})).stream == name
+
+
+@pytest.mark.parametrize(
+    ("payload", "code"),
+    [
+        ([], "invalid"),
+        ({"stream": "s", "offset": 0, "chunk": "x"}, "invalid"),
+        ({"op": "dance"}, "invalid"),
+        ({"op": ["ping"]}, "invalid"),
+        ({"op": "ping", "id": {}}, "invalid"),
+        ({"op": "list", "limit": 0}, "invalid"),
+        (PRODUCE | {"chunks": ["a", 1]}, "invalid"),
+        (PRODUCE | {"chunks": "ab"}, "invalid"),
+        (PRODUCE | {"chunk": "a"}, "invalid"),
+        (PRODUCE | {"chunks": ["a", "x" * (2**20 + 1)]}, "too-large"),
+        (PRODUCE | {"chunks": ["é" * (2**19 + 1)]}, "too-large"),
+        (PRODUCE | {"stream": "$commits"}, "forbidden"),
+        (OPEN | {"lifecycle": "short"}, "invalid"),
+        (OPEN | {"contentType": "text/plain\r\nX: y"}, "invalid"),
+        (OPEN | {"meta": []}, "invalid"),
+        (OPEN | {"meta": {"a": "x" * 20_000}}, "too-large"),
+        (OPEN | {"meta": nested(33)}, "too-large"),
+        (END | {"status": "abandoned"}, "invalid"),
+        (SUBSCRIBE | {"lane": "control"}, "invalid"),
+    ],
+    ids=lambda value: str(value)[-40:],
+)
+def test_refused(payload, code):
+    assert refusal(payload).code == code
+
+
+def test_the_limits_themselves_are_allowed():
+    for chunk in ("x" * 2**20, "\0" * 2**20, "é" * 2**19):
+        (batch,) = requests.parse(frame(PRODUCE | {"chunks": [chunk]})).batches
+        assert batch.chunks() == [chunk]
+    assert requests.parse(frame(OPEN | {"meta": nested(32)})).meta.count(b"{") == 32
+    assert requests.parse(frame(SUBSCRIBE | {"from": 2**53 - 1, "new": 1})).offset == 2**53 - 1
+
+
+@pytest.mark.parametrize("family", [4, 5, 6, 8, 9])
+def test_families_that_are_not_served(family):
+    assert refusal({"instance": "a"}, family).code == "unsupported"
+
+
+def test_a_refusal_names_the_request():
+    assert refusal(PRODUCE | {"seq": -1, "id": "r1"}).details == {"stream": "s", "id": "r1"}
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@given(st.sampled_from([PRODUCE, OPEN, END, SUBSCRIBE, CHECKPOINT]), st.data())
+def test_any_value_in_any_field_is_taken_or_refused(payload, data):
+    key = data.draw(st.sampled_from([*payload, "id", "epoch", "meta", "lane", "cursor"]))
+    try:
+        outcome = requests.parse(frame(payload | {key: data.draw(json_values)}))
+    except Refusal as refused:
+        outcome = refused
+    assert isinstance(outcome, requests.Request | Refusal)

@@ -1,0 +1,29 @@
+import asyncio
+import time
+
+
+class Clock:
+    """Moves an event loop's time forward, so that its timers fire without any waiting."""
+
+    def __init__(self, loop, monkeypatch):
+        self._ahead = 0.0
+        monkeypatch.setattr(loop, "time", lambda: time.monotonic() + self._ahead)
+
+    async def advance(self, seconds, step=1.0):
+        while seconds > 0:
+            self._ahead += min(step, seconds)
+            seconds -= step
+            for _ in range(20):  # Timers fire, and what they send on loopback is answered.
+                await asyncio.sleep(0)
+
+
+async def until(condition):
+    """Wait for something that has no event of its own."""
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        await asyncio.sleep(0.002)
+
+
+def wait_until(condition):
+    asyncio.run(until(condition))

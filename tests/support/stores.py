@@ -1,0 +1,39 @@
+from trilane_protocol.batches import pack
+from trilane_protocol.errors import Refusal
+from trilane_protocol.requests import Produce
+
+
+class StoreTime:
+    def __init__(self):
+        self.now = 1_800_000_000_000
+
+    def __call__(self):
+        return self.now
+
+
+def produce(chunks, seq=None, incarnation=1, stream="s", epoch=None):
+    return Produce(stream, incarnation, seq, pack(seq or 0, chunks), epoch)
+
+
+async def do(store, operation):
+    (outcome,) = await store.write([operation])
+    assert not isinstance(outcome, Refusal), outcome
+    return outcome
+
+
+async def refused(store, operation):
+    (outcome,) = await store.write([operation])
+    assert isinstance(outcome, Refusal), outcome
+    return outcome.code, outcome.details
+
+
+async def contents(store, name="s", offset=0, size=100_000):
+    stream = await store.stream(name)
+    chunks = []
+    while batches := await store.read(stream, offset, size):
+        for batch in batches:
+            assert batch.offset <= offset < batch.end
+            chunks += batch.chunks()[offset - batch.offset :]
+            offset = batch.end
+    assert offset == stream.next_offset
+    return chunks
