@@ -1,0 +1,1 @@
+"""Trilane's benchmarks. Run `python -m bench --help` from the root of the repository."""
