@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench clean
+.PHONY: run test lint bench load clean
 
 run: .venv/.runtime
 	@exec $(BIN)/trilane serve $(ARGS)
@@ -17,7 +17,10 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 bench: .venv/.dev
-	$(BIN)/python -m bench $(ARGS)
+	$(BIN)/python -m bench suite $(ARGS)
+
+load: .venv/.dev
+	$(BIN)/python -m bench load $(ARGS)
 
 clean:
 	rm -rf .venv dist

@@ -1,31 +1,156 @@
-import statistics
-import tempfile
+"""The command line of the benchmarks."""
+
+import contextlib
+import json
+import resource
+import secrets
 from pathlib import Path
 
 import click
 import uvloop
+from tqdm import tqdm
 
-from .runner import run_once
-from .workloads import WORKLOADS
+from trilane import TrilaneError
+
+from . import machine, paced, report, texts
+from .runner import run_once, supervised
+from .sockets import BenchError
+from .systems.trilane import Trilane
+from .workloads import ALL, PEERS, WORKLOADS
+
+_NAMES = [workload.name for workload in WORKLOADS]
+_POSITIVE = click.FloatRange(0, min_open=True)
+#: The generator holds one agent's chunks in memory, twice.
+_MAX_AGENT_BYTES = 1 << 30
 
 
-@click.command()
-@click.argument("names", nargs=-1, type=click.Choice([workload.name for workload in WORKLOADS]))
-@click.option("--runs", default=3, show_default=True, type=click.IntRange(1))
-def main(names: tuple[str, ...], runs: int) -> None:
-    """Measure Trilane on loopback, with fsync before every ack."""
-    for workload in WORKLOADS:
-        if workload.name in names or not names:
-            parent = Path(tempfile.gettempdir())
-            results = [
-                uvloop.run(run_once(workload, workload.systems[0], 1, parent)) for _ in range(runs)
-            ]
-            for figure in workload.figures:
-                values = [result[figure.key] for result in results]
-                click.echo(
-                    f"{workload.name}: {statistics.median(values):,.0f} {figure.unit} "
-                    f"({min(values):,.0f} to {max(values):,.0f}; target {figure.target.text})"
-                )
+@click.group(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
+def main() -> None:
+    """Measure Trilane beside its peers, or load a Trilane that is running."""
+    with contextlib.suppress(ValueError, OSError):
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+@main.command(epilog=f"Workloads: {', '.join(_NAMES)}.")
+@click.argument("names", nargs=-1, type=click.Choice(_NAMES), metavar="[WORKLOAD]...")
+@click.option(
+    "--runs", default=3, type=click.IntRange(1), help="Runs of each workload on each system."
+)
+@click.option(
+    "--scale",
+    default=1.0,
+    type=click.FloatRange(0.001),
+    help="Make each workload smaller or larger.",
+)
+@click.option("--peers/--no-peers", default=True, help="Whether to run Redis and NATS too.")
+@click.option(
+    "--out",
+    default="bench/results",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="For the results, and for the servers' data meanwhile. Its disk is the one measured.",
+)
+def suite(names: tuple[str, ...], runs: int, scale: float, peers: bool, out: Path) -> None:
+    """Start each server on loopback, and run the same workloads on each in turn."""
+    out.mkdir(parents=True, exist_ok=True)
+    absent = [peer for peer in PEERS if peers and not peer.path()]
+    left_out = absent if peers else PEERS
+    about = {
+        "machine": machine.describe(out),
+        "runs": runs,
+        "scale": scale,
+        "systems": {
+            s.name: {"version": s.version(), "ack": s.ack} for s in ALL if s not in left_out
+        },
+        "missing": [
+            f"{s.name} was left out: install {s.program} with `{s.install}`." for s in absent
+        ],
+    }
+    for line in about["missing"]:
+        click.echo(line, err=True)
+    chosen = [workload for workload in WORKLOADS if workload.name in (names or _NAMES)]
+    # Systems alternate, so that a noisy minute does not fall on one of them alone.
+    jobs = [(w, s) for w in chosen for _ in range(runs) for s in w.systems if s not in left_out]
+    results = {}
+    try:
+        with tqdm(total=len(jobs), unit="run") as progress:
+            for workload, system in jobs:
+                progress.set_description(f"{workload.name} on {system.name}")
+                figures = uvloop.run(run_once(workload, system, scale, out.absolute()))
+                results.setdefault(workload.name, {}).setdefault(system.name, []).append(figures)
+                progress.update()
+    except BenchError as error:
+        raise click.ClickException(str(error)) from error
+    finally:
+        if results:
+            click.echo(report.write(out, chosen, results, about))
+            click.echo(f"The table, its JSON and a chart are in {out}", err=True)
+
+
+@main.command()
+@click.argument("url")
+@click.option(
+    "--agents", default=100, type=click.IntRange(1), help="Each has a connection and a stream."
+)
+@click.option(
+    "--viewers", default=100, type=click.IntRange(0), help="In all, spread over the streams."
+)
+@click.option("--rate", default=20.0, type=_POSITIVE, help="Chunks a second from each agent.")
+@click.option("--size", default=40, type=click.IntRange(1, 1_000_000), help="Bytes in a chunk.")
+@click.option("--duration", "seconds", default=10.0, type=_POSITIVE, help="In seconds.")
+@click.option("--per-write", default=1, type=click.IntRange(1), help="Chunks in a frame.")
+@click.option(
+    "--text", "kind", default="filler", type=click.Choice(texts.KINDS), help="What chunks hold."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def load(url: str, as_json: bool, **shape) -> None:
+    """Load the Trilane at URL, and check that every chunk reaches its viewers in order.
+
+    The token is found as the trilane commands find it. The streams stay on the server, ended and
+    ephemeral, under bench/.
+    """
+    fleet = paced.Fleet(**shape, prefix=f"bench/{secrets.token_hex(4)}/")
+    if fleet.rate * fleet.seconds * (fleet.size + 100) > _MAX_AGENT_BYTES:
+        raise click.UsageError("that is too much for one agent; use more agents, or less time")
+    if fleet.per_write * fleet.size > 4 << 20:
+        raise click.UsageError("--per-write times --size must be at most 4 MiB")
+
+    async def run() -> dict[str, float]:
+        system = Trilane(Path(), url)
+
+        async def work() -> dict[str, float]:
+            await system.tell_each(fleet.names, "open", key="bench", lifecycle="ephemeral")
+            with tqdm(total=fleet.writes, unit="round") as progress:
+                figures = await paced.run(system, fleet, progress=progress.update)
+            count = fleet.writes * fleet.per_write
+            await system.tell_each(fleet.names, "end", incarnation=1, seq=count, status="completed")
+            return figures
+
+        return await supervised(system, work(), 2 * fleet.seconds + 120)
+
+    try:
+        figures = uvloop.run(run())
+    except (BenchError, TrilaneError, OSError) as error:
+        raise click.ClickException(f"{error}; check the URL and TRILANE_TOKEN") from error
+    del figures["server_cpu"], figures["per_cpu"]  # The server is not ours to watch.
+    if not fleet.viewers:
+        del figures["p50"], figures["p99"]
+    if as_json:
+        click.echo(json.dumps(figures))
+    else:
+        shown = {key: report.number(value) for key, value in figures.items()}
+        click.echo(
+            "{chunks} chunks stored at {rate}/s, and delivered in order at {deliveries}/s".format(
+                **shown
+            )
+        )
+        if fleet.viewers:
+            click.echo(
+                "latency from the planned send: {p50} ms at p50, {p99} ms at p99".format(**shown)
+            )
+        click.echo(f"the generator used {figures['generator_cpu']:.0f}% of a core")
+    if figures["generator_cpu"] > 90:
+        click.echo("The generator was the bottleneck: share the load between several.", err=True)
 
 
 main()

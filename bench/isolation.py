@@ -3,10 +3,12 @@
 import asyncio
 import random
 import socket
+import sys
 import time
+from subprocess import PIPE
 
 from . import texts
-from .meter import Figures
+from .meter import Figures, Meter, percentiles
 from .systems.trilane import Trilane, Viewer, request
 from .throughput import Hose
 
@@ -68,3 +70,24 @@ async def stalled(system: Trilane, scale: float) -> Figures:
         peak = max(peak, system.memory())
     await working
     return {"growth": (peak - before) / 1e6}
+
+
+async def ping_under_load(system: Trilane, scale: float) -> Figures:
+    chunks = texts.chunks(int(3_000_000 * scale), 100)
+    old = await Hose(system, "old", chunks, 100).prepare()
+    await old.pour()
+    live = await Hose(system, "live", chunks, 100).prepare()
+    watching = await live.watch()
+    pinger = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "bench.pinger"), stdin=PIPE, stdout=PIPE, env=system.environment()
+    )
+    try:
+        await pinger.stdout.readline()
+        with Meter(system) as meter:
+            working = asyncio.gather(live.pour(), watching)
+            while not working.done():
+                await (await old.watch())
+    finally:
+        pinger.stdin.close()
+        latencies, _ = await pinger.communicate()
+    return percentiles([float(word) for word in latencies.split()]) | meter.loads()

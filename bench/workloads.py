@@ -4,25 +4,45 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from . import isolation, throughput
+from . import capacity, clients, commands, isolation, paced, throughput
 from .meter import Figures
+from .systems.nats import Nats
+from .systems.redis import Redis
 from .systems.system import System
-from .systems.trilane import Trilane
+from .systems.trilane import Trilane, TrilaneBase
+
+PEERS = (Redis, Nats)
+ALL = (Trilane, *PEERS)
 
 
 @dataclass(frozen=True)
 class Target:
     text: str
-    #: Given the figure's median for each system that ran.
+    #: Given a figure's median by system. Raises ``KeyError`` if it needs one that did not run.
     met: Callable[[Mapping[str, float]], bool]
+
+    def __and__(self, other: "Target") -> "Target":
+        return Target(f"{self.text} and {other.text}", lambda m: self.met(m) and other.met(m))
+
+    def __or__(self, other: "Target") -> "Target":
+        return Target(f"{self.text} or {other.text}", lambda m: self.met(m) or other.met(m))
 
 
 def at_most(limit: float) -> Target:
-    return Target(f"at most {limit:,}", lambda medians: medians[Trilane.name] <= limit)
+    return Target(f"≤ {limit:,}", lambda medians: medians[Trilane.name] <= limit)
 
 
 def at_least(limit: float) -> Target:
-    return Target(f"at least {limit:,}", lambda medians: medians[Trilane.name] >= limit)
+    return Target(f"≥ {limit:,}", lambda medians: medians[Trilane.name] >= limit)
+
+
+def times(factor: float, peer: type[System] | None = None) -> Target:
+    """Of one peer, or else of the faster."""
+    rivals = [peer] if peer else PEERS
+    return Target(
+        f"{factor}x {peer.name}" if peer else f"{factor}x",
+        lambda medians: medians[Trilane.name] >= factor * max(medians[r.name] for r in rivals),
+    )
 
 
 @dataclass(frozen=True)
@@ -30,31 +50,112 @@ class Figure:
     key: str
     unit: str
     target: Target | None = None
+    more_is_better: bool = False
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
-    run: Callable[..., Awaitable[Figures]]
+    run: Callable[[System, float], Awaitable[Figures]]
     figures: Sequence[Figure]
     systems: Sequence[type[System]] = (Trilane,)
 
 
+def _rate(target: Target | None, unit: str = "chunks/s", key: str = "rate") -> Figure:
+    return Figure(key, unit, target, more_is_better=True)
+
+
+def _firehose(name: str, count: int, size: int, kind: str) -> Workload:
+    run = partial(throughput.firehose, count=count, size=size, kind=kind)
+    return Workload(f"firehose-{name}", run, [_rate(times(2))], ALL)
+
+
+def _per_cpu(target: Target) -> Figure:
+    return _rate(target, "chunks per CPU second", "per_cpu")
+
+
+_HOSE = partial(throughput.firehose, count=1_000_000)
+#: Two runs of one thing differ by this much, so no more than this counts as no worse.
+_NO_WORSE = at_most(1.2)
+
 WORKLOADS = [
+    Workload("firehose", _HOSE, [_rate(times(4))], ALL),
     Workload(
-        "firehose",
-        partial(throughput.firehose, count=1_000_000),
-        [Figure("rate", "chunks/s", at_least(585_000))],
+        "fan-out",
+        partial(throughput.firehose, count=100_000, viewers=100),
+        [_rate(times(3), "deliveries/s")],
+        ALL,
+    ),
+    Workload("replay", partial(throughput.replay, count=500_000), [_rate(times(2))], ALL),
+    Workload(
+        "fleet",
+        paced.fleet,
+        [_per_cpu(times(2, Nats) & times(1.25, Redis)), Figure("p99", "ms at p99", at_most(10))],
+        ALL,
     ),
     Workload(
-        "replay",
-        partial(throughput.replay, count=500_000),
-        [Figure("rate", "chunks/s", at_least(4_200_000))],
+        "gateway",
+        partial(paced.fleet, connections=10),
+        [_per_cpu(times(2)), Figure("p99", "ms at p99")],
+        ALL,
     ),
     Workload(
-        "overtaking",
-        isolation.overtaking,
-        [Figure("slowest", "ms to a control reply", at_most(300))],
+        "base-firehose",
+        partial(throughput.firehose, count=500_000),
+        [_rate(at_least(150_000) | times(1.25, Nats))],
+        (TrilaneBase, *PEERS),
     ),
+    Workload("client", clients.round_trip, [_rate(times(3), "tokens/s")], ALL),
+    Workload(
+        "blocking-client", partial(clients.round_trip, blocking=True), [_rate(None, "tokens/s")]
+    ),
+    Workload(
+        "lone-token",
+        paced.lone,
+        [Figure("p50", "ms at p50"), Figure("beyond_fsync", "ms beyond one fsync", at_most(1))],
+        ALL,
+    ),
+    _firehose("5B", 1_000_000, 5, "source"),
+    _firehose("log", 500_000, 200, "log"),
+    _firehose("non-ascii", 500_000, 100, "non-ascii"),
+    _firehose("2KB", 100_000, 2000, "source"),
+    _firehose("30KB", 10_000, 30_000, "log"),
+    _firehose("1MB", 300, 1_000_000, "source"),
+    Workload(
+        "disk",
+        paced.disk,
+        [
+            Figure("written", "bytes written per token", at_most(1000)),
+            Figure("at_rest", "size at rest / payload", at_most(1.5)),
+        ],
+        ALL,
+    ),
+    Workload("ping", isolation.ping_under_load, [Figure("p99", "ms at p99", at_most(10))]),
+    Workload("overtaking", isolation.overtaking, [Figure("slowest", "ms at worst", at_most(300))]),
     Workload("stalled", isolation.stalled, [Figure("growth", "MB more memory", at_most(100))]),
+    Workload("idle", capacity.idle, [Figure("each", "KB per connection", at_most(25))]),
+    Workload(
+        "stored",
+        capacity.stored,
+        [
+            Figure("start", "s to start after a kill", at_most(2)),
+            Figure("memory", "MB of memory"),
+            Figure("memory_ratio", "memory / that with a tenth", _NO_WORSE),
+            Figure("reattach", "ms to reattach"),
+            Figure("reattach_ratio", "reattach / that with a tenth", _NO_WORSE),
+            Figure("ls", "ms for `ls` of 100"),
+            Figure("ls_ratio", "`ls` / that with a tenth", _NO_WORSE),
+            Figure("ls_all", "s for `ls` of all"),
+        ],
+    ),
+    Workload(
+        "commands-1KB",
+        partial(commands.relay_file, size=1000),
+        [Figure(f"{c}_ms", f"ms for `{c}`", at_most(200)) for c in ("pipe", "run", "tail", "ls")],
+    ),
+    Workload(
+        "commands-1GB",
+        partial(commands.relay_file, size=10**9),
+        [_rate(None, f"MB/s through `{c}`", f"{c}_rate") for c in ("pipe", "run", "tail")],
+    ),
 ]

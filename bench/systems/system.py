@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shutil
 import socket
 import subprocess
 import time
@@ -16,6 +17,8 @@ from ..sockets import BenchError, Connection
 
 #: Told a stream's index on its connection, and how many of its chunks have arrived in order.
 Arrived = Callable[[int, int], None]
+
+WRONG_BYTES = "a viewer received other bytes than were sent, or in another order"
 
 
 class Producer(Protocol):
@@ -38,7 +41,7 @@ class Expected:
 
     def check(self, position: int, received: memoryview | bytes) -> None:
         if not self.data.startswith(received, position):
-            raise BenchError("a viewer received other bytes than were sent, or in another order")
+            raise BenchError(WRONG_BYTES)
 
 
 def free_port() -> int:
@@ -56,11 +59,16 @@ class System:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.data = folder / "data"
         self.port = free_port()
         self.process: psutil.Popen | None = None
         #: Gets the first error of any connection.
         self.failed = asyncio.get_running_loop().create_future()
         self._connections: list[Connection] = []
+
+    @classmethod
+    def path(cls) -> str | None:
+        return shutil.which(cls.program) or shutil.which(cls.program, path="/usr/sbin")
 
     @classmethod
     def version(cls) -> str:
@@ -99,6 +107,7 @@ class System:
 
     async def start(self) -> float:
         """Return how long it took until the server answered."""
+        self.data.mkdir(exist_ok=True)
         log = self.folder / "server.log"
         started = time.perf_counter()
         with log.open("a") as output:

@@ -1,9 +1,11 @@
 """Trilane, with its default settings and a token."""
 
+import asyncio
 import os
 import secrets
 import sys
 from bisect import bisect_left
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from importlib import metadata
 
@@ -53,9 +55,8 @@ class Producer(Socket):
         super().__init__(system)
         self.acked = lambda: None
         self._streams = streams
-        #: By stream, the seq at the end of each write, and how many of those are acknowledged.
-        self._ends = {stream: [] for stream in streams}
-        self._acked = dict.fromkeys(streams, 0)
+        #: By stream, the seq at the end of each write that is not yet acknowledged.
+        self._ends = defaultdict(deque)
 
     def encode(self, stream: int, start: int, chunks: Sequence[str]) -> bytes:
         name = self._streams[stream]
@@ -63,10 +64,9 @@ class Producer(Socket):
         return request("produce", stream=name, incarnation=1, seq=start, chunks=chunks)
 
     def reply(self, message: dict) -> None:
-        name = message["stream"]
-        before = self._acked[name]
-        self._acked[name] = after = bisect_left(self._ends[name], message["seq"] + 1, before)
-        for _ in range(after - before):
+        ends = self._ends[message["stream"]]
+        while ends and ends[0] <= message["seq"]:
+            ends.popleft()
             self.acked()
 
 
@@ -129,7 +129,7 @@ class Trilane(System):
         return metadata.version("trilane")
 
     def command(self) -> list[str]:
-        return [*COMMAND, "serve", "--port", str(self.port), "--data", str(self.folder / "data")]
+        return [*COMMAND, "serve", "--port", str(self.port), "--data", str(self.data)]
 
     def environment(self) -> dict[str, str]:
         others = {key: value for key, value in os.environ.items() if not key.startswith("TRILANE_")}
@@ -137,6 +137,14 @@ class Trilane(System):
 
     async def greet(self) -> None:
         await self.connect(Socket(self), self.address.uri)
+
+    async def tell_each(self, streams: Sequence[str], op: str, **fields: object) -> None:
+        """Make the same request of each stream, and wait for the replies."""
+        socket, replies = await self.connect(Socket(self), self.address.uri), asyncio.Queue()
+        socket.reply = replies.put_nowait
+        socket.write(b"".join([request(op, stream=stream, **fields) for stream in streams]))
+        for _ in streams:
+            await replies.get()
 
     def expect(self, chunks: Sequence[str]) -> Expected:
         return Expected([jsontext.dumps(chunk) + b"," for chunk in chunks])

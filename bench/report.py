@@ -1,0 +1,171 @@
+"""Results as a table, as JSON and as a chart."""
+
+import json
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .meter import Figures
+from .systems.trilane import Trilane
+from .workloads import ALL, Figure, Workload
+
+#: By workload and then by system, the figures of each run.
+Results = Mapping[str, Mapping[str, Sequence[Figures]]]
+
+
+def number(value: float) -> str:
+    """To three figures, which is more than the spread between runs can support."""
+    value = float(f"{value:.3g}")
+    for size, suffix in ((1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:g}{suffix}"
+    return f"{value:g}"
+
+
+@dataclass
+class Row:
+    workload: str
+    figure: Figure
+    values: dict[str, list[float]]
+
+    @property
+    def medians(self) -> dict[str, float]:
+        return {system: statistics.median(values) for system, values in self.values.items()}
+
+    @property
+    def lead(self) -> float | None:
+        """How many times better Trilane is than the better peer."""
+        peers = self.medians
+        ours = peers.pop(Trilane.name)
+        if not peers or min(ours, *peers.values()) <= 0:
+            return None
+        return (
+            ours / max(peers.values()) if self.figure.more_is_better else min(peers.values()) / ours
+        )
+
+    @property
+    def verdict(self) -> str:
+        if not (target := self.figure.target):
+            return ""
+        try:
+            return f"{target.text}: {'met' if target.met(self.medians) else '**missed**'}"
+        except KeyError:
+            return f"{target.text}: needs the peers"
+
+    def cell(self, system: str) -> str:
+        if not (values := self.values.get(system)):
+            return ""
+        spread = f" ({number(min(values))} to {number(max(values))})" if len(values) > 1 else ""
+        return number(statistics.median(values)) + spread
+
+
+def _row(workload: str, figure: Figure, results: Results) -> Row:
+    runs = results[workload]
+    return Row(workload, figure, {name: [run[figure.key] for run in runs[name]] for name in runs})
+
+
+def rows(workloads: Sequence[Workload], results: Results) -> list[Row]:
+    return [_row(w.name, f, results) for w in workloads if w.name in results for f in w.figures]
+
+
+def _table(heading: Sequence[str], lines: Sequence[Sequence[str]]) -> Iterator[str]:
+    if lines:
+        yield from (f"| {' | '.join(line)} |" for line in (heading, ["---"] * len(heading), *lines))
+        yield ""
+
+
+def _loads(workload: str, results: Results) -> list[str]:
+    server, generator = (
+        _row(workload, Figure(k, ""), results).medians for k in ("server_cpu", "generator_cpu")
+    )
+    return [
+        f"{server[s.name]:.0f} / {generator[s.name]:.0f}" if s.name in server else "" for s in ALL
+    ]
+
+
+def markdown(workloads: Sequence[Workload], results: Results, about: Mapping) -> str:
+    names = [system.name for system in ALL]
+    compared = {w.name for w in workloads if len(w.systems) > 1}
+    figures = rows(workloads, results)
+    machine = about["machine"]
+    lines = [
+        "Measured on {cores} cores of {processor} with {memory_gib} GiB, {system}, Python {python} "
+        "and SQLite {sqlite}. An fsync takes {fsync_ms} ms.".format(**machine),
+        f"Each figure is the median of {about['runs']} runs, with their range in brackets.",
+        *(
+            [f"Workloads were scaled by {about['scale']}, so targets do not apply."]
+            * (about["scale"] != 1)
+        ),
+        "",
+        *_table(
+            ["System", "Version", "An ack means"],
+            [[name, facts["version"], facts["ack"]] for name, facts in about["systems"].items()],
+        ),
+        *(f"{missing}\n" for missing in about["missing"]),
+        *_table(
+            ["Workload", "Figure", *names, "Lead", "Target"],
+            [
+                [
+                    r.workload,
+                    r.figure.unit,
+                    *map(r.cell, names),
+                    f"{r.lead:.2f}x" if r.lead else "",
+                    r.verdict,
+                ]
+                for r in figures
+                if r.workload in compared
+            ],
+        ),
+        *_table(
+            ["Workload", "Figure", Trilane.name, "Target"],
+            [
+                [r.workload, r.figure.unit, r.cell(Trilane.name), r.verdict]
+                for r in figures
+                if r.workload not in compared
+            ],
+        ),
+        *_table(
+            ["% of a core: server / generator", *names],
+            [
+                [w, *_loads(w, results)]
+                for w in results
+                if "server_cpu" in results[w][Trilane.name][0]
+            ],
+        ),
+    ]
+    return "\n".join(lines)
+
+
+def chart(figures: Sequence[Row], path: Path) -> None:
+    """A panel for each rate, with a bar for each system and a line for the spread of its runs."""
+    from matplotlib.figure import Figure as Canvas  # Slow to import.
+
+    figures = [row for row in figures if row.figure.more_is_better] or figures
+    columns = min(3, len(figures))
+    lines = -(-len(figures) // columns)
+    canvas = Canvas(figsize=(4 * columns, 1.5 * lines), layout="constrained")
+    for place, row in enumerate(figures, 1):
+        axes = canvas.add_subplot(lines, columns, place)
+        for name, median in row.medians.items():
+            low, high = min(row.values[name]), max(row.values[name])
+            colour = "#1f6feb" if name == Trilane.name else "#a8b1bb"
+            axes.barh(name, median, color=colour, xerr=[[median - low], [high - median]])
+            axes.annotate(
+                number(median), (high, name), (4, 0), textcoords="offset points", va="center"
+            )
+        axes.set_title(f"{row.workload}: {row.figure.unit}", loc="left", fontsize=10)
+        axes.set_xticks([])
+        axes.margins(x=0.2)
+        axes.invert_yaxis()
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    canvas.savefig(path, dpi=90)
+
+
+def write(folder: Path, workloads: Sequence[Workload], results: Results, about: Mapping) -> str:
+    """Write all three, and return the table."""
+    table = markdown(workloads, results, about)
+    (folder / "results.md").write_text(table, "utf-8")
+    (folder / "results.json").write_text(json.dumps({**about, "results": results}, indent=1))
+    chart(rows(workloads, results), folder / "results.png")
+    return table

@@ -1,0 +1,91 @@
+"""That the benchmarks run, and that their checks can fail. No figure is judged here."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from bench import report, texts, workloads
+from bench.runner import run_once
+from bench.sockets import BenchError
+from bench.systems.trilane import TrilaneBase
+from tests.support.processes import trilane
+
+
+def needs(system):
+    return pytest.mark.skipif(not system.path(), reason=f"{system.program} is not installed")
+
+
+def bench(*arguments, **options):
+    root = Path(__file__).parent.parent
+    command = [sys.executable, "-m", "bench", *arguments]
+    return subprocess.run(command, cwd=root, capture_output=True, text=True, **options)
+
+
+@needs(workloads.Redis)
+@needs(workloads.Nats)
+@pytest.mark.timeout(400)
+def test_the_whole_suite_in_miniature(tmp_path):
+    result = bench("suite", "--runs", "1", "--scale", "0.005", "--out", tmp_path / "out")
+    assert result.returncode == 0, result.stderr
+    saved = json.loads((tmp_path / "out/results.json").read_text())
+    assert list(saved["systems"]) == ["Trilane", "Redis", "JetStream"]
+    for workload in workloads.WORKLOADS:
+        assert list(saved["results"][workload.name]) == [s.name for s in workload.systems]
+        assert f"| {workload.name} |" in result.stdout
+    assert (tmp_path / "out/results.png").read_bytes().startswith(b"\x89PNG")
+    assert len(list((tmp_path / "out").iterdir())) == 3
+
+
+def test_a_missing_peer_is_named(tmp_path):
+    options = ("--runs", "1", "--scale", "0.002", "--out", tmp_path / "out")
+    result = bench("suite", "replay", *options, env={"PATH": "", "HOME": str(tmp_path)})
+    assert "apt-get install redis-server" in result.stdout
+    assert "2x: needs the peers" in result.stdout
+
+
+@pytest.mark.parametrize("fault", ["swapped", "changed", "dropped"])
+@pytest.mark.parametrize(
+    "system", [pytest.param(s, marks=needs(s)) for s in (*workloads.ALL, TrilaneBase)]
+)
+async def test_a_stream_that_differs_from_its_source_fails_the_run(system, fault, tmp_path):
+    source = texts.chunks(1000, 100)
+    middle = {
+        "swapped": (source[501], source[500]),
+        "changed": (source[500], "!" + source[501][1:]),
+        "dropped": (source[501],),
+    }[fault]
+
+    async def run(server, _):
+        sent = (*source[:500], *middle, *source[502:])
+        await server.create(["s"])
+        producer = await server.producer(["s"])
+        producer.write(producer.encode(0, 0, sent))
+        await server.viewer(["s"], server.expect(source), lambda *_: None)
+        await asyncio.Future()
+
+    with pytest.raises(BenchError, match="other bytes"):
+        await run_once(workloads.Workload("faulty", run, []), system, 1, tmp_path)
+
+
+def test_medians_spreads_leads_and_verdicts():
+    rate = workloads.Figure("rate", "", workloads.times(2), more_is_better=True)
+    row = report.Row("w", rate, {"Trilane": [9e6, 1e6, 3e6], "Redis": [2e6], "JetStream": [1e3]})
+    assert (row.cell("Trilane"), row.lead, row.verdict) == ("3M (1M to 9M)", 1.5, "2x: **missed**")
+    delay = workloads.Figure("p99", "", workloads.at_most(10))
+    row = report.Row("w", delay, {"Trilane": [8], "Redis": [2], "JetStream": [30]})
+    assert (row.lead, row.verdict) == (0.25, "≤ 10: met")
+
+
+def test_loading_a_running_server(process):
+    shape = ("--agents", "3", "--viewers", "7", "--rate", "100", "--duration", "0.2")
+    result = bench("load", process.url, *shape, "--per-write", "2", "--text", "non-ascii", "--json")
+    assert json.loads(result.stdout)["chunks"] == 60, result.stderr
+    streams = map(json.loads, trilane("ls", "--json", "bench/").stdout.splitlines())
+    assert [(s["status"], s["nextOffset"]) for s in streams] == [("completed", 20)] * 3
+    refused = bench("load", f"{process.url}?token=wrong")
+    assert (refused.returncode, len(refused.stderr.splitlines())) == (1, 1)
+    assert "4401" in refused.stderr
