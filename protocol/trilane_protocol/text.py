@@ -18,6 +18,10 @@ class ByteEncoder:
     def __init__(self) -> None:
         self._half = ""
 
+    @property
+    def holds_half(self) -> bool:
+        return bool(self._half)
+
     def encode(self, text: str, final: bool = False) -> bytes:
         """A half that never finds its partner comes out as U+FFFD."""
         text, self._half = self._half + text, ""

@@ -125,6 +125,11 @@ class Producer:
     ) -> None:
         try:
             self._portal.call(self._inner.leave(error, self._drained))
+        except Exception:
+            raise
+        except BaseException as interruption:
+            self._portal.call(self._inner.abandon(interruption, self._drained))
+            raise
         finally:
             self._portal.release()
 
@@ -194,6 +199,7 @@ class Subscription(subscription.Position):
                 yield data
         if data := self._reading.last_bytes():
             yield data
+            self.checkpoint()
 
     def checkpoint(self) -> None:
         self._call(self._reading.checkpoint())

@@ -1,9 +1,15 @@
+import fcntl
 import json
+import os
 import random
+import select
 import signal
+import sys
+import termios
 
 import pytest
 
+from tests.support.clock import wait_until
 from tests.support.processes import spawn, trilane
 from tests.support.terminal import read_until
 
@@ -57,7 +63,7 @@ def test_a_signal_cancels_a_pipe_and_stops_a_tail_quietly(process, number):
         read_until(tail.stdout.fileno(), b"a")
         for command in (tail, pipe):
             command.send_signal(number)
-            assert (command.wait(), command.stderr.read()) == (128 + number, b"")
+            assert (command.wait(), command.stderr.read()) == (-number, b"")
     assert listing()[0]["status"] == "cancelled"
 
 
@@ -112,3 +118,24 @@ def test_pipe_gives_up_and_says_how_much_was_not_stored(process):
         pipe.stdin.write(b"12345")
         assert pipe.wait(30) == 1
         assert b"1 chunk, 5 bytes" in pipe.stderr.read()
+
+
+@pytest.mark.parametrize("size", [2000, 6_000_000], ids=["at the end", "in mid-write"])
+def test_an_interrupted_pipe_says_how_much_of_what_it_read_is_not_stored(process, size):
+    with spawn("tail", "s") as tail, spawn("pipe", "s") as pipe:
+        pipe.stdin.write(b"a")
+        read_until(tail.stdout.fileno(), b"a")
+        process.stop()
+        os.set_blocking(pipe.stdin.fileno(), False)
+        written = 0
+        while written < size and select.select([], [pipe.stdin], [], 1)[1]:
+            written += pipe.stdin.write(b"x" * 2000)
+        wait_until(lambda: written < size or not unread(pipe.stdin))
+        written -= unread(pipe.stdin)
+        pipe.stdin.close()
+        pipe.send_signal(signal.SIGINT)
+        assert f"{written:,} bytes".encode() in pipe.stderr.read()
+
+
+def unread(pipe):
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)

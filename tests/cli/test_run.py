@@ -13,6 +13,13 @@ from tests.support.processes import TRILANE, spawn, trilane
 from tests.support.terminal import read_until
 from trilane.cli import spool
 
+#: Runs a command with its stdin as its controlling terminal, as a login does.
+IN_A_SESSION = (
+    sys.executable,
+    "-c",
+    "import os, sys; os.login_tty(0); os.execvp(sys.argv[1], sys.argv[1:])",
+)
+
 
 def run(script, *options, **more):
     return trilane("run", "--stream", "s", *options, "--", "sh", "-c", script, **more)
@@ -29,7 +36,12 @@ def ending():
 
 @pytest.mark.parametrize(
     ("last", "status", "code"),
-    [("true", "completed", 0), ("exit 3", "failed", 3), ("kill -9 $$", "failed", 137)],
+    [
+        ("true", "completed", 0),
+        ("exit 3", "failed", 3),
+        ("kill -9 $$", "failed", 137),
+        ("exit 130", "cancelled", 130),
+    ],
 )
 def test_it_mirrors_relays_and_exits_with_the_code(process, last, status, code):
     result = run(rf"test -t 1 && printf 'out\377\n' && echo err >&2 && echo tty >/dev/tty; {last}")
@@ -104,7 +116,7 @@ def test_output_that_cannot_be_delivered_is_left_in_a_file(process, impatient):
         if impatient:
             read_until(running.stderr.fileno(), b"Ctrl-C gives up")
             running.send_signal(signal.SIGINT)
-        assert running.wait() == (130 if impatient else 4)
+        assert running.wait() == (-signal.SIGINT if impatient else 4)
         advice = running.stderr.read().decode().rpartition("send them with: ")[2]
     *command, redirect, path = shlex.split(advice)
     assert (command, redirect) == (["trilane", "pipe", "s"], "<")
@@ -117,9 +129,7 @@ def test_at_a_terminal_keys_and_sizes_pass_through(process):
     termios.tcsetwinsize(far, (30, 100))
     before = termios.tcgetattr(far)
     script = "stty size; read word; echo got $word; stty size; read never"
-    # A shell's job: the terminal is its controlling one.
-    login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
-    command = (sys.executable, "-c", login, *TRILANE)
+    command = (*IN_A_SESSION, *TRILANE)
     with spawn("run", "--stream", "s", "sh", "-c", script, command=command, stdin=far) as running:
         read_until(near, b"30 100")
         termios.tcsetwinsize(near, (40, 120))
@@ -145,5 +155,56 @@ def test_a_spool_holds_its_writer_back_for_a_live_reader_and_at_its_limit(monkey
     assert next(taking) == b"a" * 20 + b"b" * 20
     assert queue.has_room()
     threading.Thread(target=queue.end).start()
-    assert list(taking) == []
+    assert not any(taking)
     queue.close()
+
+
+def test_in_a_pipeline_it_has_the_keys_and_in_the_background_it_does_not(process):
+    near, far = os.openpty()
+    command = shlex.join([*TRILANE, "run", "--stream", "s", "sh", "-c"])
+    script = f"""
+        {command} 'stty -echo; echo pager $PAGER; read word; echo got $word' | cat
+        {command} 'echo behind; read word; echo stolen' &
+        read word; echo shell got $word; kill $!; wait
+    """
+    with spawn("-m", "-c", script, command=(*IN_A_SESSION, "bash"), stdin=far) as shell:
+        read_until(near, b"pager cat")
+        os.write(near, b"secret\r")
+        assert b"secret" not in read_until(near, b"(?s)(.*)got secret.*behind")[1]
+        os.write(near, b"mine\r")
+        read_until(near, b"shell got mine")
+        shell.wait()
+    os.close(near)
+    os.close(far)
+    assert b"stolen" not in trilane("tail", "s").stdout
+
+
+def test_a_signal_gets_through_while_stdout_is_blocked(process):
+    with start("exec yes") as running, spawn("tail", "s") as tail:
+        read_until(tail.stdout.fileno(), b"(?s).{65536}")
+        running.send_signal(signal.SIGTERM)
+        assert running.wait(30) == 128 + signal.SIGTERM
+
+
+def test_with_no_room_for_the_spool_nothing_is_lost(process):
+    limited = ("sh", "-c", 'ulimit -f 8; exec "$@"', "sh", *TRILANE)
+    with spawn("run", "--stream", "s", "seq", "100000", command=limited) as running:
+        shown = running.stdout.read()
+        assert running.wait() == 0
+    assert shown.endswith(b"\n100000\r\n")
+    assert trilane("tail", "s").stdout == shown
+
+
+def test_a_script_without_an_interpreter_line(process, tmp_path):
+    (script := tmp_path / "script").write_text('echo "$1"')
+    script.chmod(0o700)
+    assert trilane("run", script, "a b").stdout == b"a b\r\n"
+
+
+def test_being_fenced_is_told_at_once_and_the_command_runs_on(process):
+    with start("echo ready; read go; echo fenced; read go; echo on") as running:
+        read_until(running.stdout.fileno(), b"ready")
+        trilane("pipe", "s")
+        running.stdin.write(b"\n")
+        read_until(running.stderr.fileno(), b"taken over.*no longer relayed")
+        assert running.communicate(b"\n")[0].endswith(b"on\r\n")

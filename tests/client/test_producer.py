@@ -1,5 +1,6 @@
 import asyncio
 import shutil
+import signal
 
 import pytest
 
@@ -233,3 +234,18 @@ async def test_it_does_not_bring_a_deleted_stream_back(server, relay):
     with pytest.raises(trilane.Refused, match="epoch"):
         await out.end()
     assert await ending(server) == ("absent", None)
+
+
+async def test_text_after_bytes_that_end_in_mid_character_stays_in_order(relay):
+    async with relay.produce("s") as out:
+        await write_all(out, ["start", b" caf\xe9", " next"] * 100)
+    read = b"".join([data async for data in relay.subscribe("s").as_bytes()])
+    assert read == b"start caf\xe9 next" * 100
+
+
+async def test_closing_does_not_wait_for_a_frozen_server(process):
+    async with trilane.connect() as relay:
+        out = await relay.produce("s", window=10**8).__aenter__()
+        process.popen.send_signal(signal.SIGSTOP)
+        await out.write(b"x" * 30_000_000)
+    assert sum(map(len, out.error.unconfirmed)) == 30_000_000

@@ -73,6 +73,19 @@ async def test_several_subscriptions_to_one_stream(relay):
     readers = [asyncio.create_task(texts(relay.subscribe("s"))) for _ in range(3)]
     await store(relay, numbered(3000))
     assert await asyncio.gather(*readers) == [numbered(3000)] * 3
+    assert [link.failure is None for link in relay._links] == [True, False, False]
+
+
+async def test_a_cursor_does_not_pass_half_a_character(relay):
+    async with relay.produce("s") as out:
+        await out.write("a")
+        await out.write("\ud83d")
+        await out.write("")
+        await out.flush()
+        assert await read_bytes(relay.subscribe("s", cursor="c", follow=False)) == b"a"
+        await out.write("\udd25\ud83d")
+    assert await read_bytes(relay.subscribe("s", cursor="c")) == "🔥\ufffd".encode()
+    assert await read_bytes(relay.subscribe("s", cursor="c")) == b""
 
 
 async def test_a_wait_can_be_cancelled_and_the_ways_of_reading_mixed(relay):

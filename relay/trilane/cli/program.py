@@ -86,4 +86,7 @@ def main() -> NoReturn:
     except _Stopped as stopped:
         for note in getattr(stopped, "__notes__", ()):
             say(note)
-        sys.exit(128 + stopped.number)
+        # Die of the signal, so that a shell running us in a loop stops too.
+        signal.signal(stopped.number, signal.SIG_DFL)
+        signal.raise_signal(stopped.number)
+        sys.exit(128 + stopped.number)  # Process 1 of a container does not die of it.

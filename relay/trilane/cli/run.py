@@ -22,7 +22,7 @@ from .. import blocking
 from ..client.errors import TrilaneError
 from ..client.relay import RETRY_FOR
 from .options import client_options
-from .spool import Spool
+from .spool import LIMIT_BYTES, Spool
 from .stdio import say
 from .terminal import Command
 
@@ -41,7 +41,10 @@ class _Upload(threading.Thread):
         self.done = threading.Event()
         self.ending: tuple[Status, int | None] = Status.FAILED, None
         self.error: TrilaneError | None = None
-        self.kept_in: str | None = None
+        #: Whether the command is.
+        self.running = False
+        self.unstored = 0
+        self.kept_in: Path | None = None
         self._producer = producer
         self._spool = spool
 
@@ -55,18 +58,27 @@ class _Upload(threading.Thread):
         except TrilaneError as error:
             self.error = error
             self.answered.set()
+            if self.running:
+                say(f"{error.args[0]}; the command runs on, and is no longer relayed")
             self._keep(ByteEncoder().encode("".join(error.unconfirmed), final=True))
         finally:
             self.done.set()
 
     def _keep(self, unconfirmed: bytes) -> None:
+        """Take the rest of the output, and write as much as there is room for to a file."""
         rest = filter(None, chain([unconfirmed], self._spool))
-        if first := next(rest, None):
-            with tempfile.NamedTemporaryFile(
-                prefix="trilane-", suffix=".out", delete=False
-            ) as file:
-                self.kept_in = file.name
-                file.writelines(chain([first], rest))
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            for data in rest:
+                self.unstored += len(data)
+                if self.kept_in is None:
+                    file = stack.enter_context(
+                        tempfile.NamedTemporaryFile(prefix="trilane-", suffix=".out", delete=False)
+                    )
+                    self.kept_in = Path(file.name)
+                file.write(data)
+                if self.unstored > LIMIT_BYTES:
+                    break
+        self.unstored += sum(map(len, rest))
 
 
 def _new_name(program: str) -> str:
@@ -119,6 +131,7 @@ def run(
                 raise upload.error
             if stream is None:
                 say(f"watch with: trilane tail {name}")
+            upload.running = True
             _, code = upload.ending = _execute(command, spool)
         except BaseException:
             relay.options.retry_for = 0
@@ -126,6 +139,7 @@ def run(
         else:
             relay.options.retry_for = retry_for or RETRY_FOR
         finally:
+            upload.running = False
             spool.end()
             _wait_for(upload, relay, name)
     return code
@@ -139,12 +153,17 @@ def _wait_for(upload: _Upload, relay: blocking.Relay, name: str) -> None:
     finally:
         relay.close()  # After Ctrl-C, this is what ends the upload.
         upload.done.wait()
-        if upload.kept_in:
-            redo = f"trilane pipe {shlex.quote(name)} < {shlex.quote(upload.kept_in)}"
-            size = Path(upload.kept_in).stat().st_size
-            cause = upload.error and upload.error.args[0]
-            say(
-                f"{cause}; {size:,} bytes were not stored, or not confirmed; send them with: {redo}"
-            )
-        elif upload.error and upload.ending[1] is not None:
-            say(f"{upload.error}; the stream's ending was not stored")
+        if upload.error and upload.ending[1] is not None:
+            say(f"{upload.error.args[0]}; {_what_is_missing(upload, name)}")
+
+
+def _what_is_missing(upload: _Upload, name: str) -> str:
+    if not upload.unstored:
+        return "the stream's ending was not stored"
+    missing = f"{upload.unstored:,} bytes were not stored, or not confirmed"
+    if not upload.kept_in:
+        return f"{missing}, and there is no room for them in TMPDIR"
+    kept = upload.kept_in.stat().st_size
+    which = "them" if kept == upload.unstored else f"the first {kept:,}"
+    redo = f"trilane pipe {shlex.quote(name)} < {shlex.quote(str(upload.kept_in))}"
+    return f"{missing}; send {which} with: {redo}"

@@ -54,7 +54,7 @@ def serve(host: str, port: int, data: Path | None, keepalive: float, no_auth: bo
     from ..server.settings import Settings, StartupError
 
     settings = Settings(
-        data=(data or local.default_data()).expanduser(),
+        data=Path(os.path.expanduser(data or local.default_data())),  # noqa: PTH111  # never raises
         host=host,
         port=port,
         token=os.environ.get("TRILANE_TOKEN", "").strip() or None,

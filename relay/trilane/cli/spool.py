@@ -1,5 +1,6 @@
 """A queue of bytes in a temporary file, from a command that must not wait to a server that may."""
 
+import contextlib
 import os
 import tempfile
 import threading
@@ -22,22 +23,26 @@ class Spool:
         self._changed = threading.Condition()
         self._start = self._end = 0
         self._stalled = self._ended = False
+        #: What the file would not take, as on a full disk. The writer waits until it is taken.
+        self._overflow = b""
 
     def has_room(self) -> bool:
         """Whether the writer should go on. Waits a little for that."""
         with self._changed:
             ahead = self._end - self._start > LEAD_BYTES and not self._stalled
-            if ahead or self._end >= self._limit:
+            if ahead or self._end >= self._limit or self._overflow:
                 self._stalled = not self._changed.wait(STALL_SECONDS)
                 return False
             return True
 
     def put(self, data: bytes) -> None:
         with self._changed:
-            while data:
-                written = os.pwrite(self._file.fileno(), data, self._end)
-                self._end += written
-                data = data[written:]
+            with contextlib.suppress(OSError):
+                while data and not self._overflow:
+                    written = os.pwrite(self._file.fileno(), data, self._end)
+                    self._end += written
+                    data = data[written:]
+            self._overflow += data
             self._changed.notify()
 
     def end(self) -> None:
@@ -46,18 +51,22 @@ class Spool:
             self._changed.notify()
 
     def __iter__(self) -> Iterator[bytes]:
-        """Take what was put, waiting for more until the end."""
+        """Take what was put, until the end. While nothing comes, take b"" now and then."""
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._start < self._end or self._ended)
+                self._changed.wait_for(
+                    lambda: self._end or self._overflow or self._ended, STALL_SECONDS
+                )
+                ended = self._ended
                 data = os.pread(self._file.fileno(), 1 << 18, self._start)
                 self._start += len(data)
                 if self._start == self._end:
                     self._file.truncate(0)
                     self._start = self._end = 0
+                    data, self._overflow = data + self._overflow, b""
                 self._stalled = False
                 self._changed.notify()
-            if not data:
+            if ended and not data:
                 return
             yield data
 

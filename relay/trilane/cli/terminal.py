@@ -2,8 +2,10 @@
 
 import contextlib
 import errno
+import functools
 import os
 import select
+import shutil
 import signal
 import termios
 import tty
@@ -11,13 +13,19 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from .spool import Spool
-from .stdio import STDERR, STDIN, STDOUT, write_all
+from .stdio import STDERR, STDIN, STDOUT
 
 _FORWARDED: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _DEFAULT_SIZE: Final = (24, 80)
 _READ_BYTES: Final = 1 << 16
 #: How much is still read once the command has exited. A child that it left may never stop.
 _LAST_BYTES: Final = 1 << 20
+#: A pipe that is writable takes this much without blocking.
+_WRITE_BYTES: Final = 4096
+#: Once we are told to stop, a stdout that takes nothing for this many seconds is given up on.
+_BLOCKED_SECONDS: Final = 1.0
+#: Seeing a terminal, programs would start a pager, which nobody could see or quit.
+_NO_PAGERS: Final = dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER"), "cat")
 
 
 def _size() -> tuple[int, int]:
@@ -28,10 +36,10 @@ def _size() -> tuple[int, int]:
     return _DEFAULT_SIZE
 
 
-def _is_interactive() -> bool:
-    """Whether a person's keys are ours to read: not in a pipeline, nor in the background."""
+def _has_keyboard() -> bool:
+    """Whether stdin is a terminal, and we are in its foreground."""
     try:
-        return os.isatty(STDOUT) and os.tcgetpgrp(STDIN) == os.getpgrp()
+        return os.tcgetpgrp(STDIN) == os.getpgrp()
     except OSError:
         return False
 
@@ -57,6 +65,10 @@ def _signals_as_bytes(numbers: Sequence[int]) -> Iterator[int]:
 def _raw_keys() -> Iterator[None]:
     before = termios.tcgetattr(STDIN)
     tty.setraw(STDIN, termios.TCSANOW)
+    if not os.isatty(STDOUT):  # Whatever we are piped into may be writing lines to the terminal.
+        mode = termios.tcgetattr(STDIN)
+        mode[tty.OFLAG] = before[tty.OFLAG]
+        termios.tcsetattr(STDIN, termios.TCSANOW, mode)
     try:
         yield
     finally:
@@ -66,16 +78,17 @@ def _raw_keys() -> Iterator[None]:
 
 class Command:
     def __init__(self, argv: Sequence[str], output: Spool) -> None:
-        #: Whether we passed on a signal to stop.
+        #: Whether it was told to stop, by a signal to us or by Ctrl-C.
         self.interrupted = False
         self._argv = argv
         self._output = output
         self._mirroring = True
         self._keys = b""
+        self._code: int | None = None
 
     def run(self) -> int:
         """Copy the command's output to stdout and the spool. Return its code, as a shell would."""
-        self._interactive = _is_interactive()
+        self._interactive = _has_keyboard()
         heeded = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
         with contextlib.ExitStack() as stack:
             self._terminal, far_end = os.openpty()
@@ -87,25 +100,25 @@ class Command:
             if self._interactive:
                 termios.tcsetattr(far_end, termios.TCSANOW, termios.tcgetattr(STDIN))
                 stack.enter_context(_raw_keys())
-            signals = stack.enter_context(
+            self._signals = stack.enter_context(
                 _signals_as_bytes([*heeded, signal.SIGCHLD, signal.SIGWINCH])
             )
             self._pid = self._spawn(os.ttyname(far_end))
-            while (code := self._step(signals)) is None:
-                pass
+            while self._code is None:
+                self._step()
             left = _LAST_BYTES
             while left > 0 and (copied := self._copy_output()):
                 left -= copied
-            return code
+            return self._code
 
     def _spawn(self, terminal: str) -> int:
-        # Opened after setsid, the terminal becomes the command's controlling one. Input that is
-        # not a person's goes to it directly, so that it is neither echoed nor edited.
-        shared = (STDERR, STDIN) if self._interactive else (STDERR,)
-        return os.posix_spawnp(
-            self._argv[0],
-            list(self._argv),
-            os.environ,
+        # Opened after setsid, the terminal becomes the command's controlling one. Input from a file
+        # or a pipe goes to it directly, so that it is neither echoed nor edited. Our own terminal
+        # never does: from another session, the command could read it even in the background.
+        shared = (STDERR, STDIN) if os.isatty(STDIN) else (STDERR,)
+        watched = self._interactive and os.isatty(STDOUT)
+        spawn = functools.partial(
+            os.posix_spawnp,
             file_actions=[
                 (os.POSIX_SPAWN_OPEN, STDOUT, terminal, os.O_RDWR, 0),
                 *((os.POSIX_SPAWN_DUP2, STDOUT, descriptor) for descriptor in shared),
@@ -113,23 +126,33 @@ class Command:
             setsid=True,
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these.
         )
+        environment = dict(os.environ) | ({} if watched else _NO_PAGERS)
+        program, *arguments = self._argv
+        try:
+            return spawn(program, [program, *arguments], environment)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            # A script with no #! line, which shells and env run with sh.
+            return spawn("sh", ["sh", shutil.which(program) or program, *arguments], environment)
 
-    def _step(self, signals: int) -> int | None:
-        """Wait for something to happen and deal with it. Return the exit code once there is one."""
+    def _step(self) -> None:
+        """Wait for something to happen, and deal with it."""
         room = self._output.has_room()
-        sources = [signals, self._terminal] if room else [signals]
+        sources = [self._signals, self._terminal] if room else [self._signals]
         if self._interactive and not self._keys:
             sources.append(STDIN)
         sinks = [self._terminal] if self._keys else []
         readable, writable, _ = select.select(sources, sinks, [], None if room else 0)
-        if self._terminal in readable:
-            self._copy_output()
+        if self._signals in readable:
+            self._take_signals()
         if STDIN in readable:
             self._read_keys()
         if writable:
             with contextlib.suppress(BlockingIOError):
                 self._keys = self._keys[os.write(self._terminal, self._keys) :]
-        return self._handle(os.read(signals, 256)) if signals in readable else None
+        if self._terminal in readable:
+            self._copy_output()
 
     def _read_keys(self) -> None:
         try:
@@ -150,29 +173,40 @@ class Command:
             if error.errno not in (errno.EAGAIN, errno.EIO):
                 raise
         self._output.put(bytes(data))
-        if self._mirroring:
+        self._mirror(memoryview(data))
+        return len(data)
+
+    def _mirror(self, data: memoryview) -> None:
+        """Never blocks in a write, where no signal would be passed on."""
+        while data and self._mirroring:
+            patience = _BLOCKED_SECONDS if self.interrupted else None
+            signalled, writable, _ = select.select([self._signals], [STDOUT], [], patience)
+            if signalled:
+                self._take_signals()
+                continue
             try:
-                write_all(STDOUT, bytes(data))
+                self._mirroring = bool(writable)
+                data = data[os.write(STDOUT, data[:_WRITE_BYTES]) if writable else 0 :]
+            except BlockingIOError:
+                continue
             except OSError as error:
                 self._mirroring = False
                 if error.errno == errno.EPIPE:
                     self._signal(signal.SIGPIPE)  # As it would have got without us in between.
-        return len(data)
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._pid, number)
+            if self._code is None:
+                os.killpg(self._pid, number)
 
-    def _handle(self, numbers: bytes) -> int | None:
-        for number in numbers:
+    def _take_signals(self) -> None:
+        for number in os.read(self._signals, 256):
             if number == signal.SIGWINCH:
                 termios.tcsetwinsize(self._terminal, _size())
             elif number in _FORWARDED:
                 self.interrupted = True
                 self._signal(number)
-        pid, status = os.waitpid(self._pid, os.WNOHANG)
-        if not pid:
-            return None
-        code = os.waitstatus_to_exitcode(status)
-        self.interrupted |= code == -signal.SIGINT
-        return code if code >= 0 else 128 - code
+        if self._code is None and (reaped := os.waitpid(self._pid, os.WNOHANG))[0]:
+            code = os.waitstatus_to_exitcode(reaped[1])
+            self._code = code if code >= 0 else 128 - code
+            self.interrupted |= self._code == 128 + signal.SIGINT

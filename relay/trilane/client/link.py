@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import os
@@ -41,6 +42,7 @@ _library_log: Final = logging.Logger("trilane.websocket", logging.CRITICAL)
 FIRST_DELAY: Final = 0.05
 MAX_DELAY: Final = 2.0
 _OPEN_TIMEOUT: Final = 10.0
+_CLOSE_TIMEOUT: Final = 1.0
 _SILENT_INTERVALS: Final = 3
 #: HTTP statuses from a proxy that say "later", beside those from 500 up.
 _TRY_LATER: Final = (408, 425, 429)
@@ -74,7 +76,9 @@ class _Socket(ClientConnection):
 
 
 class Link:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, temporary: bool = False) -> None:
+        """A ``temporary`` link closes when its last party leaves."""
+        self._temporary = temporary
         self.options = options
         self.loop = asyncio.get_running_loop()
         #: In the order in which they joined, which is the order in which they ask again.
@@ -99,17 +103,29 @@ class Link:
         if self._socket and not self._socket.transport.is_closing():
             broadcast((self._socket,), frame)
 
+    def abort(self) -> None:
+        self._fail(Closed("the relay was closed"))
+        self._task.cancel()
+        if self._socket:
+            self._socket.transport.abort()
+
     async def close(self) -> None:
         self._fail(Closed("the relay was closed"))
-        socket = self._socket
         self._task.cancel()
         try:
-            if socket:
-                await socket.close()
+            # The library's own timeout does not cover waiting for room to send the close frame.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_TIMEOUT):
+                    if self._socket:
+                        await self._socket.close()
         finally:
-            if socket:
-                socket.transport.abort()
+            self.abort()
         await asyncio.wait([self._task])
+
+    def remove(self, party: Party) -> None:
+        self.parties.pop(party, None)
+        if self._temporary and not self.parties and not self.failure:
+            self.abort()
 
     def _fail(self, error: TrilaneError) -> None:
         self.failure = self.failure or error
@@ -143,7 +159,6 @@ class Link:
                 proxy=None if address.is_local else True,
                 compression=None,
                 open_timeout=_OPEN_TIMEOUT,
-                close_timeout=1,
                 ping_interval=None,
                 max_size=MAX_MESSAGE_BYTES,
                 max_queue=None,

@@ -103,7 +103,7 @@ class Party(ABC):
     def leave(self) -> None:
         self.detach()
         self.progressed()
-        self.link.parties.pop(self, None)
+        self.link.remove(self)
         self.news.set()
 
     def fail(self, error: TrilaneError) -> None:

@@ -49,6 +49,7 @@ class Producer:
         self._turn = asyncio.Lock()
         self._writers = 0
         self._sent_at = self._yielded_at = 0.0
+        sender.before_failing = self._send_gathered
 
     @property
     def stream(self) -> str:
@@ -107,12 +108,26 @@ class Producer:
         except (TrilaneError, TimeoutError) as trouble:
             if error is None or status is Status.COMPLETED:
                 raise
-            # The block's own exception is the one to raise.
-            if trouble is not error:
-                sender.fail(Closed(f"stream {self.stream!r} was left before its ending was stored"))
-                error.add_note(str(sender.error))
+            if trouble is not error:  # The block's own exception is the one to raise.
+                await self.abandon(error, first)
+        except asyncio.CancelledError as cancelled:
+            await self.abandon(cancelled)
+            raise
         finally:
             sender.fail(Closed(f"the producer of {self.stream!r} has ended"))
+
+    async def abandon(
+        self, error: BaseException, first: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """Give up, and note on ``error`` what is not stored, counting what ``first`` writes."""
+        sender = self._sender
+        if not sender.finished:
+            sender.fail(Closed(f"stream {self.stream!r} was left before its ending was stored"))
+            if first:
+                await first()
+            self._gathered += self._undecoded()
+            self._send_gathered()
+            error.add_note(str(sender.error))
 
     async def write(self, data: Data) -> None:
         """Add to the stream. This waits only while the window is full, not for the disk.
@@ -133,7 +148,8 @@ class Producer:
                 await self._write_in_turn(data)
         finally:
             self._writers -= 1
-        if self._gathered and not self._writers:
+        # Text must not slip in ahead of the start of a character that the decoder is holding.
+        if self._gathered and not self._writers and not self._decoder.getstate()[0]:
             self._room = _BATCH - len(self._gathered[0])
 
     def check(self, data: Data) -> None:

@@ -36,8 +36,10 @@ class Arrival(NamedTuple):
 
 
 class Receiver(Party):
-    def __init__(self, link: Link, start: Payload, follow: bool) -> None:
+    def __init__(self, link: Link, home: Link, start: Payload, follow: bool) -> None:
+        """Checkpoints go by ``home``, which outlasts the subscription."""
         super().__init__(link)
+        self._home = home
         self.stream: str = start["stream"]
         self.cursor: str | None = start.get("cursor")
         self.epoch: int | None = start.get("epoch")
@@ -201,7 +203,7 @@ class Receiver(Party):
 
     def _tick(self) -> None:
         self._timer = self.link.loop.call_later(CHECKPOINT_SECONDS, self._tick)
-        if self._saving not in self.link.parties:
+        if self._saving not in self._home.parties:
             self.save()
 
     def _stop_ticking(self) -> None:
@@ -214,7 +216,7 @@ class Receiver(Party):
         if self.cursor and self.epoch and offset is not None and (offset != self._saved or failed):
             self._saved = offset
             place = {"stream": self.stream, "cursor": self.cursor, "epoch": self.epoch}
-            self._saving = Call(self.link, "checkpoint", offset=offset, **place)
+            self._saving = Call(self._home, "checkpoint", offset=offset, **place)
 
     async def saved(self) -> None:
         self.save()

@@ -24,6 +24,7 @@ from .subscription import Reading, Subscription
 
 RETRY_FOR: Final = 60.0
 CONNECT_WITHIN: Final = 10.0
+KEEPALIVE: Final = 15.0
 WINDOW: Final = 4 << 20
 #: How long closing waits for cursors to be saved.
 _CLOSE_GRACE: Final = 5.0
@@ -185,12 +186,14 @@ class Relay:
             ]:
                 with contextlib.suppress(TrilaneError):
                     await earlier.saved()
-        link = next(
-            (link for link in (self._link, *self._links) if name not in link.by_stream), None
-        )
-        if link is None:
-            self._links.append(link := Link(self.options))
-        receiver = Receiver(link, start, follow)
+        link = home = self._link
+        if name in home.by_stream:
+            self._links = [home, *(other for other in self._links[1:] if not other.failure)]
+            free = [other for other in self._links if name not in other.by_stream]
+            link = free[0] if free else Link(self.options, temporary=True)
+            if not free:
+                self._links.append(link)
+        receiver = Receiver(link, home, start, follow)
         if cursor:
             self._with_cursors.add(receiver)
         receiver.join()
@@ -219,13 +222,16 @@ def connect(
     token: str | None = None,
     retry_for: float = RETRY_FOR,
     connect_within: float | None = CONNECT_WITHIN,
-    keepalive: float = 15.0,
+    keepalive: float | None = None,
 ) -> Relay:
     """A relay, to be used with ``async with``.
 
     ``url`` and ``token`` default to ``TRILANE_URL`` and ``TRILANE_TOKEN``, and then to the server
     on this machine. Entering waits up to ``connect_within`` seconds for the server, or with None
     not at all. After that, work that the server's absence holds up for ``retry_for`` seconds fails
-    with ``Unreachable``. A connection that is silent for three ``keepalive`` intervals is replaced.
+    with ``Unreachable``. A connection that is silent for three ``keepalive`` intervals is replaced:
+    by default each is a quarter of ``retry_for``, from 1 to 15 seconds.
     """
+    if keepalive is None:
+        keepalive = min(max(retry_for / 4, 1), KEEPALIVE)
     return Relay(Options(Address(url, token), retry_for, keepalive), connect_within)

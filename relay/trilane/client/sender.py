@@ -2,6 +2,7 @@
 
 import secrets
 from collections import deque
+from collections.abc import Callable
 from typing import Final
 
 from trilane_protocol import data
@@ -29,6 +30,8 @@ class Sender(Party):
         self.sent = self.stored = 0
         self.unacked_bytes = 0
         self.finished = False
+        #: Hands in what is still being gathered, so that a failure can count it.
+        self.before_failing: Callable[[], None] = lambda: None
         self.ending: Payload | None = None
         self._unacked: deque[Batch] = deque()
         #: The start of each produce frame, while the stream is open on this connection.
@@ -123,6 +126,7 @@ class Sender(Party):
 
     def fail(self, error: TrilaneError) -> None:
         if not self.error:
+            self.before_failing()
             for batch in self._unacked:
                 error.unconfirmed += batch.cut(self.stored, batch.end).chunks()
             self._unacked.clear()

@@ -41,6 +41,8 @@ class Reading:
         self._chunks: Iterator[Chunk] = iter(())
         self._next = self._end = 0
         self._encoder = ByteEncoder()
+        #: The chunk whose last half of a character the encoder is holding back.
+        self._unfinished: int | None = None
 
     def take(self) -> Chunk | None:
         """The next chunk in hand. By asking, the caller has finished with those before it."""
@@ -60,14 +62,23 @@ class Reading:
         self._finish()
         rest = self._texts[len(self._texts) - (self._end - self._next) :]
         self._next, self._chunks = self._end, iter(())
-        return self._encoder.encode("".join(rest))
+        data = self._encoder.encode("".join(rest))
+        if not self._encoder.holds_half:
+            self._unfinished = None
+        elif any(rest):
+            self._unfinished = self._end - next(n for n, text in enumerate(rest[::-1], 1) if text)
+        return data
 
     def last_bytes(self) -> bytes:
+        """What is left of half a character, unless a cursor may come back for the other half."""
+        if self.receiver and self.receiver.cursor and not self.receiver.ending:
+            return b""
+        self._unfinished = None
         return self._encoder.encode("", final=True)
 
     def _finish(self) -> None:
         if self.receiver and self._end:
-            self.receiver.finished = self._next
+            self.receiver.finished = self._next if self._unfinished is None else self._unfinished
 
     async def started(self) -> Receiver:
         if self.receiver is None:
@@ -160,6 +171,7 @@ class Subscription(Position):
                 yield data
         if data := self._reading.last_bytes():
             yield data
+            await self.checkpoint()
 
     async def checkpoint(self) -> None:
         """Count the latest chunk as finished too, and wait until the cursor is on disk."""
