@@ -96,3 +96,16 @@ async def test_from_before_the_first_kept_and_being_overtaken(server, viewer, pr
 @pytest.mark.parametrize("op", ["ping", "list"])
 async def test_a_request_that_could_not_be_answered_is_refused(viewer, op):
     assert (await viewer.ask(op))["code"] == "unsupported"
+
+
+async def test_credit_sent_after_a_subscribe_goes_to_the_new_subscription(server, viewer, producer):
+    await producer.produce("s", numbered(100))
+    await viewer.ask("subscribe", stream="s")
+    server.disk.ready.clear()
+    await producer.send("produce", stream="other", incarnation=1, chunk="x")
+    await producer.rest()
+    await viewer.send("subscribe", stream="s", from_=50)
+    await viewer.send("credit", credit=5)
+    assert await viewer.rest() == []
+    server.disk.ready.set()
+    assert await viewer.chunks(5, start=50) == numbered(5, 50)

@@ -27,6 +27,26 @@ def base_produce(chunk, stream="s"):
     return frame({"op": "produce", "stream": stream, "incarnation": 1, "chunk": chunk})
 
 
+def handshake(query=""):
+    return (
+        f"GET /agentic{query} HTTP/1.1\r\nHost: x\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+        "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
+    ).encode()
+
+
+def unmasked(message):
+    """A short binary message, with a mask of zeros."""
+    return bytes([0x82, 0x80 | len(message), 0, 0, 0, 0]) + message
+
+
+def small_socket(server):
+    small = socket.socket()
+    small.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    small.connect(("127.0.0.1", server.port))
+    small.setblocking(False)
+    return small
+
+
 async def test_health_needs_no_token(server):
     def get():
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -52,13 +72,9 @@ async def test_a_bad_token_gets_the_upgrade_and_then_4401(server, token, query):
 
 async def test_nothing_is_taken_from_a_peer_that_ignores_its_4401(server):
     reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
-    writer.write(
-        b"GET /agentic HTTP/1.1\r\nHost: x\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-        b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
-    )
+    writer.write(handshake())
     assert b" 101 " in await reader.read()
-    message = base_produce("x")
-    writer.write(bytes([0x82, 0x80 | len(message), 0, 0, 0, 0]) + message)
+    writer.write(unmasked(base_produce("x")))
     writer.close()
     await writer.wait_closed()
     assert (await (await server.wire()).ask("list"))["streams"] == []
@@ -160,10 +176,7 @@ async def test_10_a_producer_held_back_by_the_disk_is_paused_and_stays_connected
 
 
 async def test_a_peer_that_never_reads_its_replies_is_no_longer_read(server):
-    small = socket.socket()
-    small.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-    small.connect(("127.0.0.1", server.port))
-    wire = await server.wire(sock=small)
+    wire = await server.wire(sock=small_socket(server))
     wire.socket.transport.pause_reading()
     count, ping = 60_000, frame({"op": "ping", "id": "x" * 256})
 
@@ -210,3 +223,47 @@ async def test_what_a_base_producer_sent_before_it_saw_the_close_is_stored(serve
     await stopping
     await server.start()
     assert await contents(server.services.store) == ["a", "b", "c"]
+
+
+async def test_a_producer_paused_for_the_whole_server_is_read_again(server, clock, monkeypatch):
+    monkeypatch.setattr(session, "MAX_SERVER_PENDING_BYTES", 0)
+    wire = await server.wire(extended=False)
+    server.disk.ready.clear()
+    await wire.socket.send(base_produce("a"))
+    await until(lambda: server.services.committer.pending_bytes)
+    await wire.socket.send(base_produce("b"))
+    monkeypatch.setattr(session, "MAX_SERVER_PENDING_BYTES", 10**9)  # The others have drained.
+    await clock.advance(20, step=5)
+    server.disk.ready.set()
+    assert (await wire.ask("subscribe", stream="s"))["nextOffset"] == 2
+
+
+async def test_a_viewer_that_takes_one_large_chunk_slowly_stays_connected(server, clock):
+    await (await server.wire()).produce("s", ["x" * 1_000_000])
+    loop = asyncio.get_running_loop()
+    with small_socket(server) as slow:
+        subscribe = frame({"op": "subscribe", "stream": "s", "credit": 1})
+        await loop.sock_sendall(slow, handshake(f"?token={TOKEN}"))
+        await loop.sock_recv(slow, 4096)
+        await loop.sock_sendall(slow, unmasked(subscribe))
+        received = 0
+        for goal in range(100_000, 1_000_001, 100_000):
+            while received < goal:
+                data = await loop.sock_recv(slow, 4096)
+                assert data
+                received += len(data)
+            await clock.advance(15, step=15)
+
+
+async def test_stopping_goes_on_taking_what_a_base_producer_is_still_sending(server, clock):
+    wire = await server.wire(extended=False)
+    wire.socket.transport.pause_reading()
+    stopping = asyncio.create_task(server.stop())
+    await until(lambda: not _accepts(server.port))
+    for chunk in numbered(12):
+        await wire.socket.send(base_produce(chunk))
+        await clock.advance(0.5)
+    wire.socket.transport.resume_reading()
+    await stopping
+    await server.start()
+    assert await contents(server.services.store) == numbered(12)

@@ -117,6 +117,7 @@ async def test_writes_held_behind_a_subscribe_outlive_their_connection(server, a
         ({"last": 0}, 10, False),
         ({"last": 99}, 0, False),
         ({"from": 7, "epoch": 1}, 0, True),
+        ({"cursor": "c", "epoch": 1}, 0, True),
         ({"from": 7, "epoch": None}, 7, False),
     ],
     ids=str,
@@ -246,3 +247,17 @@ async def test_rings_are_bounded_together_and_idle_streams_leave_memory(server, 
     assert (statistics().feeds, statistics().ring_bytes) == (8, 0)
     viewer.abort()
     await until(lambda: statistics().feeds == 0)
+
+
+async def test_a_slow_viewer_of_many_streams_has_each_read_from_the_store_once(server):
+    await server.restart(bounds=hub.Bounds(backlog=1 << 20))
+    agent, viewer, names = await server.wire(), await server.wire(max_queue=1), numbered(200)
+    for name in names:
+        await agent.produce(name.strip(), numbered(50, size=1000))
+    for name in names:
+        await viewer.send("subscribe", stream=name.strip(), credit=50)
+    received = 0
+    while received < 50 * len(names):
+        received += len((await viewer.receive()).get("chunks", []))
+        await agent.ask("list", limit=1)  # Time in which the server could read on.
+    assert server.services.hub.statistics().store_reads == len(names)

@@ -155,3 +155,12 @@ async def test_14_viewers_see_where_an_attempt_starts_and_can_start_there(server
     (entry,) = (await late.ask("list"))["streams"]
     await late.ask("subscribe", stream="s", from_=entry["attemptOffset"], credit=9)
     assert gist([await late.receive() for _ in range(2)]) == second
+
+
+async def test_memory_does_not_grow_with_the_variety_of_commit_sizes(process):
+    agent, chunk = await Wire.connect(process.url, process.token), "x" * 60_000
+    before, seq = process.memory, 0
+    for count in range(1, 90):
+        seq = (await agent.produce("s", [chunk] * count, seq))["seq"]
+    agent.abort()
+    assert process.memory - before < 100 << 20  # Of 240 MB.

@@ -9,16 +9,19 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections import OrderedDict, deque
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Final
 
 from trilane_protocol.batches import Batch
 from trilane_protocol.errors import Code, Refusal
+from trilane_protocol.frames import Lane
 from trilane_store.errors import StoreError
 from trilane_store.interface import Store
 
 from .feed import Feed
 
 if TYPE_CHECKING:
+    from .consumer import Consumer
     from .subscription import Subscription
 
 log = logging.getLogger(__name__)
@@ -26,6 +29,17 @@ log = logging.getLogger(__name__)
 #: A subscription's reads start small, and double for as long as it uses all of each.
 FIRST_READ_BYTES: Final = 64 << 10
 MAX_READ_BYTES: Final = 1 << 20
+#: How many of one consumer's subscriptions may have a page that they have not used up. More would
+#: only push each other's pages out, when the consumer is slow.
+_SERVED_AT_ONCE: Final = 2
+
+
+@dataclass
+class _Line:
+    """One consumer's subscriptions that are behind."""
+
+    served: set[Subscription] = field(default_factory=set)
+    waiting: OrderedDict[Subscription, None] = field(default_factory=OrderedDict)
 
 
 class Backlog:
@@ -34,14 +48,44 @@ class Backlog:
         self.reads = 0
         self._store = store
         self._limit = limit
+        self._lines: dict[Consumer, _Line] = {}
+        #: Those whose read is due, of all consumers.
         self._waiting: OrderedDict[Subscription, None] = OrderedDict()
         self._pages: deque[tuple[Feed, list[Batch], int]] = deque()
         self._task: asyncio.Task[None] | None = None
 
     def fetch(self, subscription: Subscription) -> None:
         """Wake the subscription once its next chunk is in a page."""
-        self._waiting[subscription] = None
-        if self._task is None or self._task.done():
+        if subscription in self._waiting:
+            return
+        line = self._lines.setdefault(subscription.consumer, _Line())
+        line.served.discard(subscription)
+        line.waiting[subscription] = None
+        if subscription.lane == Lane.INTERACTIVE:
+            line.waiting.move_to_end(subscription, last=False)
+        subscription.behind = True
+        self._admit(subscription.consumer, line)
+
+    def release(self, subscription: Subscription) -> None:
+        """The subscription needs no page for now."""
+        subscription.behind = False
+        line = self._lines[subscription.consumer]
+        line.served.discard(subscription)
+        line.waiting.pop(subscription, None)
+        self._admit(subscription.consumer, line)
+
+    def _admit(self, consumer: Consumer, line: _Line) -> None:
+        while line.waiting:
+            subscription = next(iter(line.waiting))
+            # Bulk subscriptions that have their turn must not keep an interactive one waiting.
+            if sum(other.lane <= subscription.lane for other in line.served) >= _SERVED_AT_ONCE:
+                break
+            del line.waiting[subscription]
+            line.served.add(subscription)
+            self._waiting[subscription] = None
+        if not line.served:
+            del self._lines[consumer]
+        if self._waiting and (self._task is None or self._task.done()):
             self._task = asyncio.create_task(self._serve())
 
     async def close(self) -> None:

@@ -57,7 +57,7 @@ class Hub:
     async def subscribe(self, consumer: Consumer, request: Subscribe, credit: Credit) -> None:
         """Start a subscription in place of the consumer's last one to that stream, and say so.
 
-        Raises ``Refusal`` or ``StoreError``, and then the old subscription stays.
+        Raises ``Refusal`` or ``StoreError``.
         """
         name = request.stream
         if request.offset is None and request.cursor is not None:
@@ -95,7 +95,9 @@ class Hub:
         if record is None:
             return request
         saved = jsontext.loads(record.value)
-        return replace(request, offset=saved["offset"], epoch=saved["epoch"])
+        # If the two differ, one is not the stream's. No stream has the epoch 0.
+        epoch = saved["epoch"] if request.epoch in (None, saved["epoch"]) else 0
+        return replace(request, offset=saved["offset"], epoch=epoch)
 
     async def _load(self, feed: Feed) -> None:
         try:

@@ -40,6 +40,7 @@ class Subscription:
         "_ending_told",
         "_id",
         "_most_chunks",
+        "behind",
         "closed",
         "consumer",
         "credit",
@@ -61,6 +62,8 @@ class Subscription:
         self.closed = False
         #: Whether it is in line in its consumer's lane.
         self.queued = False
+        #: Whether the backlog has it in hand.
+        self.behind = False
         #: Where the backlog's last read for it ended, and how large that read was.
         self.read_end = self.read_size = 0
         self._backlog = backlog
@@ -107,18 +110,22 @@ class Subscription:
                 self._attempt += 1
                 return self.consumer.dialect.started(stream.name, self.lane, attempt)
             stop = attempt.offset
+        credit = self.credit
+        if self.behind and (offset == stop or not credit.remaining):
+            self._backlog.release(self)
         if offset == stop:
             if stream.status in ENDINGS and self._ending_told != stream.attempts:
                 self._ending_told = stream.attempts
                 return self.consumer.dialect.ended(stream, self.lane)
             return None
-        credit = self.credit
         if not credit.remaining:
             credit.waiting[self] = None
             return None
         stop = min(stop, offset + credit.remaining, offset + self._most_chunks)
-        batch = take(feed.ring.batches, offset, stop) or self._from_pages(stop)
-        if batch is None:
+        if batch := take(feed.ring.batches, offset, stop):
+            if self.behind:
+                self._backlog.release(self)
+        elif not (batch := self._from_pages(stop)):
             self._backlog.fetch(self)
             return None
         self.offset = offset + batch.count
@@ -140,5 +147,7 @@ class Subscription:
     def close(self) -> None:
         self.closed = True
         self.credit.waiting.pop(self, None)
+        if self.behind:
+            self._backlog.release(self)
         del self.feed.subscriptions[self]
         self.feed.left(self.feed)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import functools
+import logging
 import socket
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
@@ -18,11 +19,15 @@ from trilane_store.sqlite import SQLiteStore
 from .. import local
 from ..core.hub import Hub
 from . import auth, http
-from .connection import CLOSE_TIMEOUT, Connection
+from .connection import Connection
 from .session import Services
 from .settings import Settings, StartupError
 
+log = logging.getLogger(__name__)
+
 _SWEEP_SECONDS: Final = 20.0
+#: The longest that stopping waits for connections. Container runtimes allow ten by default.
+_STOP_SECONDS: Final = 8
 _BACKLOG: Final = 4096
 
 
@@ -134,7 +139,7 @@ async def _accepting(
             access_log=False,
             log_config=None,
             log_level="warning",
-            timeout_graceful_shutdown=int(CLOSE_TIMEOUT) + 2,
+            timeout_graceful_shutdown=_STOP_SECONDS,
         )
     )
     running = asyncio.create_task(server.serve([listener]))
@@ -148,5 +153,7 @@ async def _accepting(
         accepting.cancel()
         server.should_exit = True
         await running
-        for left in list(server.server_state.connections):
-            left.transport.abort()
+        if left := list(server.server_state.connections):
+            log.warning("cut off %d connections, whose unread requests are not stored", len(left))
+        for peer in left:
+            peer.transport.abort()

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _library_log: Final = logging.Logger("trilane.websocket", logging.WARNING)
 
 #: Seconds that a peer has to finish closing.
-CLOSE_TIMEOUT: Final = 3.0
+_CLOSE_TIMEOUT: Final = 3.0
 _SILENT_INTERVALS: Final = 3
 #: The kernel holds about this much that it has not yet sent, so little is ahead of a control frame.
 _UNSENT_BYTES: Final = 16 << 10
@@ -60,7 +60,8 @@ class Connection(asyncio.Protocol):
         self._fragments: bytearray | None = None
         self._reading = True
         self._closing = False
-        self._silence = 0
+        #: Intervals since the last sign of life, and the bytes unsent at the last check.
+        self._silence = self._unsent = 0
         self._timer = self._loop.call_later(keepalive, self._check_life)
         self._stopping: asyncio.Task[None] | None = None
 
@@ -128,7 +129,6 @@ class Connection(asyncio.Protocol):
             extended=websocket.subprotocol is not None,
             auto_credit=query.get("credit") == ["auto"],
             write=self._write,
-            relieved=self._pace,
         )
 
     def _other_frame(self, session: Session, frame: Frame) -> None:
@@ -148,6 +148,8 @@ class Connection(asyncio.Protocol):
         wanted = session is None or not (session.backed_up or session.unheeding)
         if wanted != self._reading and not self.transport.is_closing():
             self._reading = wanted
+            if session:
+                session.on_relief = None if wanted else self._pace
             if wanted:
                 self.transport.resume_reading()
             else:
@@ -174,7 +176,8 @@ class Connection(asyncio.Protocol):
         if not self._closing and self._websocket.close_expected():
             self._closing = True
             self._timer.cancel()
-            self._timer = self._loop.call_later(CLOSE_TIMEOUT, self.transport.abort)
+            self._silence = 1
+            self._timer = self._loop.call_later(_CLOSE_TIMEOUT, self._check_closed)
             if self._session:
                 self._session.consumer.close()
 
@@ -192,9 +195,25 @@ class Connection(asyncio.Protocol):
 
     # Staying open, and closing
 
+    def _waiting_for_us(self) -> bool:
+        """While our own slowness keeps us from reading, the peer's silence says nothing."""
+        self._pace()
+        return self._session is not None and not self._reading and self._session.backed_up
+
+    def _check_closed(self) -> None:
+        """A stopping server goes on taking what is still arriving. Its own deadline ends that."""
+        if self._stopping and self._session and (self._waiting_for_us() or not self._silence):
+            self._silence = 1
+            self._timer = self._loop.call_later(1, self._check_closed)
+        else:
+            self.transport.abort()
+
     def _check_life(self) -> None:
-        # While our own slowness keeps us from reading, the peer's silence says nothing.
-        if self._session and not self._reading and self._session.backed_up:
+        if self._waiting_for_us():
+            self._silence = 0
+        # One large write can take a slow link longer than we wait.
+        unsent, self._unsent = self._unsent, self.transport.get_write_buffer_size()
+        if self._unsent < unsent:
             self._silence = 0
         if self._silence >= _SILENT_INTERVALS or self._websocket.state is not _OPEN:
             self.transport.abort()

@@ -70,9 +70,7 @@ class Session:
         extended: bool,
         auto_credit: bool,
         write: Callable[[bytes], None],
-        relieved: Callable[[], None],
     ) -> None:
-        """``relieved`` is called when a session that was ``overloaded`` may no longer be."""
         self._services = services
         self._committer = services.committer
         self._dialect = dialects.Extended() if extended else dialects.Base()
@@ -80,9 +78,9 @@ class Session:
         self._shared_credit = None
         if auto_credit or not extended:
             self._shared_credit = Credit(MAX_INTEGER if auto_credit else 0)
-        self._relieved = relieved
+        #: If set, it is called whenever the session may have stopped being ``backed_up``.
+        self.on_relief: Callable[[], None] | None = None
         self._pending_bytes = 0
-        self._was_backed_up = False
         #: By stream, the requests that wait for a lookup ahead of them.
         self._held: dict[str, deque[tuple[Request, int]]] = {}
 
@@ -90,10 +88,9 @@ class Session:
     def backed_up(self) -> bool:
         """Whether the server is behind with this client's requests."""
         pending = self._pending_bytes
-        self._was_backed_up = pending > MAX_PENDING_BYTES or (
+        return pending > MAX_PENDING_BYTES or (
             pending > 0 and self._committer.pending_bytes > MAX_SERVER_PENDING_BYTES
         )
-        return self._was_backed_up
 
     @property
     def unheeding(self) -> bool:
@@ -116,6 +113,7 @@ class Session:
             size += _LOOKUP_BYTES
             if line is not None and line not in self._held:
                 self._held[line] = deque()
+                self._drop_replaced(request)
                 task = asyncio.create_task(self._work_through(line))
                 self._services.tasks.add(task)
                 task.add_done_callback(self._services.tasks.discard)
@@ -140,8 +138,8 @@ class Session:
 
     def _release(self, size: int) -> None:
         self._pending_bytes -= size
-        if self._was_backed_up:
-            self._relieved()
+        if self.on_relief:
+            self.on_relief()
 
     def _refuse(self, request: Request, refusal: Refusal) -> None:
         self.consumer.tell(self._dialect.refused(refusal, request.stream, request.id))
@@ -225,9 +223,15 @@ class Session:
 
     # Requests that read the store
 
+    def _drop_replaced(self, request: Subscribe | ListStreams) -> None:
+        """At once, or the old subscription would spend shared credit that is meant for the new."""
+        if request.stream is not None:
+            self.consumer.unsubscribe(request.stream)
+
     async def _look_up(self, request: Subscribe | ListStreams) -> None:
         if self.consumer.closed:
             return
+        self._drop_replaced(request)
         # It must see the writes that arrived before it.
         await self._committer.settled()
         try:

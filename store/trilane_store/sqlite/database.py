@@ -27,6 +27,9 @@ _WRITER_SETTINGS: Final = """
     PRAGMA journal_size_limit = 67108864;
 """
 _MAX_ROWS: Final = 512
+#: A cached statement keeps a copy of all that was last bound to it, so the cache must be small.
+_CACHED_STATEMENTS: Final = 8
+_STATEMENT_BYTES: Final = 2 << 20
 
 
 def translate(error: sqlite3.Error) -> StoreError:
@@ -40,13 +43,14 @@ def _expand(template: str, rows: int, columns: int) -> str:
     return template.format(",".join([f"({','.join('?' * columns)})"] * rows))
 
 
-def for_rows(template: str, rows: Sequence[Row]) -> Iterator[Statement]:
+def for_rows(template: str, rows: Sequence[Row], row_bytes: int = 1) -> Iterator[Statement]:
     """Statements that put many rows in place of ``{}`` at a time.
 
     SQLite's thread must win the GIL back after each step, and ``executemany`` steps once a row.
     """
-    for start in range(0, len(rows), _MAX_ROWS):
-        part = rows[start : start + _MAX_ROWS]
+    most = min(_STATEMENT_BYTES // row_bytes + 1, _MAX_ROWS)
+    for start in range(0, len(rows), most):
+        part = rows[start : start + most]
         yield _expand(template, len(part), len(part[0])), list(chain.from_iterable(part))
 
 
@@ -60,7 +64,9 @@ class Database:
 
     @classmethod
     async def writer(cls, path: Path, upgrade: str) -> Self:
-        connection = await aiosqlite.connect(path, isolation_level=None)
+        connection = await aiosqlite.connect(
+            path, isolation_level=None, cached_statements=_CACHED_STATEMENTS
+        )
         try:
             await connection.executescript(_WRITER_SETTINGS + upgrade)
         except BaseException:

@@ -123,7 +123,8 @@ class Layout:
         if stream_rows:
             statements += for_rows(streams.UPSERT, stream_rows)
             statements += for_rows("INSERT INTO attempts VALUES {}", attempts)
-            statements += for_rows(segments.INSERT, segment_rows)
+            largest = max([len(row[-1]) for row in segment_rows], default=1)
+            statements += for_rows(segments.INSERT, segment_rows, largest)
             statements += trims
         if plan.sealed and next(iter(self.tails), None) in plan.sealed:
             kept = (tail.position for i, tail in self.tails.items() if i not in plan.sealed)
