@@ -1,16 +1,16 @@
 """The batch: consecutive chunks, serialised once for the disk, the ring and every consumer."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from . import jsontext
 from .errors import Code, Refusal
 from .limits import MAX_BATCH_BYTES, MAX_CHUNK_BYTES
 
 
-@dataclass(slots=True, eq=False)
-class Batch:
+class Batch(Struct, eq=False, gc=False):
     """Never changed once made, and no larger than ``MAX_BATCH_BYTES`` unless it is one chunk."""
 
     #: The number of the first chunk: its offset once stored, its producer's seq before that.
@@ -18,6 +18,9 @@ class Batch:
     count: int
     #: The chunks as a JSON array without its brackets.
     body: bytes
+
+    def __repr__(self) -> str:
+        return f"<Batch of {self.count} from {self.offset}>"  # Chunks stay out of logs.
 
     @property
     def end(self) -> int:

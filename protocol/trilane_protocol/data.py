@@ -1,26 +1,16 @@
-"""The frames that carry chunks. They are put together around a batch's bytes."""
+"""The payloads that carry chunks. They are put together around a batch's bytes."""
 
 from . import jsontext
 from .batches import Batch
-from .frames import Family, Lane, encode, wrap
+from .frames import Family, Lane, wrap
 
 
-def batch_frame(stream: str, lane: int, batch: Batch) -> bytes:
-    """A batch for a ``trilane.v1`` consumer."""
-    payload = b'{"stream":%b,"offset":%d,"chunks":[%b]}' % (
-        jsontext.dumps(stream),
-        batch.offset,
-        batch.body,
+def data_template(stream: str, batched: bool) -> bytes:
+    """A format that takes an offset, and a batch's body or else one chunk as JSON."""
+    name = jsontext.dumps(stream).replace(b"%", b"%%")
+    return (
+        b'{"stream":' + name + b',"offset":%d,' + (b'"chunks":[%b]}' if batched else b'"chunk":%b}')
     )
-    return wrap(lane, Family.RELAY, payload)
-
-
-def chunk_frames(stream: str, lane: int, batch: Batch) -> list[bytes]:
-    """A batch for a base consumer, which takes one chunk to a frame."""
-    return [
-        encode({"stream": stream, "offset": offset, "chunk": chunk}, lane)
-        for offset, chunk in enumerate(batch.chunks(), batch.offset)
-    ]
 
 
 def produce_head(**fields: object) -> bytes:

@@ -25,7 +25,7 @@ class Family(IntEnum):
 
 
 #: The base protocol defines these. Those not in ``Family`` decode, but are not served.
-_KNOWN_FAMILIES: Final = range(1, 10)
+_KNOWN_FAMILIES: Final = frozenset(range(1, 10))
 _LANE_COUNT: Final = len(Lane)
 _MAGIC: Final = 0x4E41
 _VERSION: Final = 1
@@ -33,9 +33,13 @@ _HEADER: Final = struct.Struct(">HBBBII")
 HEADER_BYTES: Final = _HEADER.size
 
 
+def header(lane: int, family: int, length: int, seq: int = 0) -> bytes:
+    return _HEADER.pack(_MAGIC, _VERSION, lane, family, seq, length)
+
+
 def wrap(lane: int, family: int, payload: bytes, seq: int = 0) -> bytes:
     """Frame a payload that is JSON already."""
-    return _HEADER.pack(_MAGIC, _VERSION, lane, family, seq, len(payload)) + payload
+    return header(lane, family, len(payload), seq) + payload
 
 
 def encode(payload: object, lane: int = Lane.CONTROL, family: int = Family.RELAY) -> bytes:

@@ -1,20 +1,21 @@
 """What a client may ask: one class per request, and the parser that checks each field."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Final
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, Final
+
+from msgspec import Struct
 
 from . import fields, frames
 from .batches import Batch, pack
 from .errors import Code, Refusal
 from .fields import Payload, RequestId, integer, invalid, name, optional
 from .frames import Family, Lane
-from .limits import MAX_LIST_LENGTH
+from .limits import MAX_BATCH_BYTES, MAX_LIST_LENGTH
 from .states import PRODUCER_ENDINGS, Lifecycle, Status
 
 
-@dataclass(slots=True)
-class Open:
+class Open(Struct, gc=False):
     stream: str
     key: str
     incarnation: int | None = None
@@ -25,20 +26,18 @@ class Open:
     id: RequestId = None
 
 
-@dataclass(slots=True)
-class Produce:
+class Produce(Struct, gc=False):
     stream: str
     incarnation: int
     #: None from a base producer, whose chunks go after whatever is stored.
     seq: int | None
     #: Numbered from ``seq``.
-    batches: list[Batch] = field(repr=False)
+    batches: list[Batch]
     epoch: int | None = None
     id: RequestId = None
 
 
-@dataclass(slots=True)
-class End:
+class End(Struct, gc=False):
     stream: str
     incarnation: int
     seq: int
@@ -48,8 +47,7 @@ class End:
     id: RequestId = None
 
 
-@dataclass(slots=True)
-class Checkpoint:
+class Checkpoint(Struct, gc=False):
     stream: str
     cursor: str
     offset: int
@@ -57,8 +55,7 @@ class Checkpoint:
     id: RequestId = None
 
 
-@dataclass(slots=True)
-class Subscribe:
+class Subscribe(Struct, gc=False):
     stream: str
     offset: int | None = None
     last: int | None = None
@@ -69,22 +66,19 @@ class Subscribe:
     id: RequestId = None
 
 
-@dataclass(slots=True)
-class Grant:
+class Grant(Struct, gc=False):
     #: None for the one budget of a base connection.
     stream: str | None
     credit: int
     id: RequestId = None
 
 
-@dataclass(slots=True)
-class Unsubscribe:
+class Unsubscribe(Struct, gc=False):
     stream: str
     id: RequestId = None
 
 
-@dataclass(slots=True)
-class ListStreams:
+class ListStreams(Struct, gc=False):
     prefix: str
     after: str
     limit: int
@@ -92,14 +86,12 @@ class ListStreams:
     stream: None = None
 
 
-@dataclass(slots=True)
-class Ping:
+class Ping(Struct, gc=False):
     id: RequestId = None
     stream: None = None
 
 
-@dataclass(slots=True)
-class Presence:
+class Presence(Struct, gc=False):
     """A register, heartbeat or deregister."""
 
     family: int
@@ -115,6 +107,9 @@ _LANES: Final = {"bulk": Lane.BULK, "interactive": Lane.INTERACTIVE}
 _LIFECYCLES: Final = {str(lifecycle): lifecycle for lifecycle in Lifecycle}
 _ENDINGS: Final = {str(status): status for status in PRODUCER_ENDINGS}
 _PRESENCE: Final = (Family.REGISTER, Family.HEARTBEAT, Family.DEREGISTER)
+#: A plain base produce has op, stream, incarnation and chunk.
+_BASE_FIELDS: Final = 4
+_STRING: Final = frozenset({str})
 _RELAY: Final = int(Family.RELAY)
 
 
@@ -138,9 +133,23 @@ def _open(payload: Payload, id: RequestId) -> Open:
     )
 
 
-def _produce(payload: Payload, id: RequestId) -> Produce:
-    stream = _writable_stream(payload)
-    incarnation = integer(payload, "incarnation")
+@lru_cache(maxsize=16_384, typed=True)
+def _check_producer(stream: Any, incarnation: Any, epoch: Any, id: Any) -> None:
+    """These fields are the same in all of a producer's requests, so they are checked once."""
+    payload = {"stream": stream, "incarnation": incarnation, "epoch": epoch, "id": id}
+    fields.request_id(payload)
+    _writable_stream(payload)
+    integer(payload, "incarnation")
+    fields.epoch(payload)
+
+
+def _produce(payload: Payload) -> Produce:
+    get: Callable[[str], Any] = payload.get
+    stream, incarnation, epoch, id = get("stream"), get("incarnation"), get("epoch"), get("id")
+    try:
+        _check_producer(stream, incarnation, epoch, id)
+    except TypeError:  # An array or an object, which the cache cannot take.
+        _check_producer.__wrapped__(stream, incarnation, epoch, id)
     seq: int | None
     if "chunks" in payload:
         chunks = payload["chunks"]
@@ -150,14 +159,11 @@ def _produce(payload: Payload, id: RequestId) -> Produce:
             raise Refusal(Code.INVALID, "give 'chunk' or 'chunks', not both")
         seq = integer(payload, "seq")
     else:
-        chunks = [payload.get("chunk")]
+        chunks = [get("chunk")]
         if type(chunks[0]) is not str:
             raise invalid("chunk", "a string")
         seq = optional(integer, payload, "seq")
-    return Produce(stream, incarnation, seq, pack(seq or 0, chunks), fields.epoch(payload), id)
-
-
-_STRING: Final = frozenset({str})
+    return Produce(stream, incarnation, seq, pack(seq or 0, chunks), epoch, id)
 
 
 def _end(payload: Payload, id: RequestId) -> End:
@@ -209,7 +215,7 @@ def _list(payload: Payload, id: RequestId) -> ListStreams:
 
 _PARSERS: Final[dict[str, Callable[[Payload, RequestId], Request]]] = {
     "open": _open,
-    "produce": _produce,
+    "produce": lambda p, id: _produce(p),
     "end": _end,
     "checkpoint": _checkpoint,
     "subscribe": _subscribe,
@@ -227,7 +233,7 @@ def _presence(family: int, payload: Payload) -> Presence:
     return Presence(family, instance, fields.request_id(payload))
 
 
-def from_payload(family: int, payload: Payload) -> Request:
+def _request(family: int, payload: Payload) -> Request:
     if family != _RELAY and family not in _PRESENCE:
         raise Refusal(Code.UNSUPPORTED, f"this server takes no requests of family {family}")
     if type(payload) is not dict:
@@ -235,20 +241,75 @@ def from_payload(family: int, payload: Payload) -> Request:
     if family != _RELAY:
         return _presence(family, payload)
     op = payload.get("op")
+    if op == "produce":
+        return _produce(payload)
     if type(op) is not str or op not in _PARSERS:
         raise invalid("op", "one of " + ", ".join(_PARSERS))
     return _PARSERS[op](payload, fields.request_id(payload))
 
 
-def parse(frame: bytes | bytearray | memoryview) -> Request:
-    """Decode one message. A ``Refusal`` carries its stream and id, where those could be read."""
-    _, family, _, payload = frames.decode(frame)
-    try:
-        return from_payload(family, payload)
-    except Refusal as refusal:
-        if type(payload) is dict:
-            if fields.is_name(payload.get("stream")):
-                refusal.details["stream"] = payload["stream"]
-            if fields.is_request_id(payload.get("id")):
-                refusal.details["id"] = payload["id"]
-        raise
+def _refused(refusal: Refusal, payload: object) -> Refusal:
+    if type(payload) is dict:
+        if fields.is_name(payload.get("stream")):
+            refusal.details["stream"] = payload["stream"]
+        if fields.is_request_id(payload.get("id")):
+            refusal.details["id"] = payload["id"]
+    return refusal.with_traceback(None)
+
+
+def parse(messages: Sequence[bytes | bytearray]) -> list[Request | Refusal]:
+    """Decode messages. A ``Refusal`` carries its stream and id, where those could be read.
+
+    A base producer sends a message for each chunk. A run of those becomes one request.
+    """
+    parsed: list[Request | Refusal] = []
+    run: _Run | None = None
+    for message in messages:
+        payload = None
+        try:
+            _, family, _, payload = frames.decode(message)
+            if run and family == _RELAY and len(message) < MAX_BATCH_BYTES and run.takes(payload):
+                continue
+            request: Request | Refusal = _request(family, payload)
+        except Refusal as refusal:
+            request = _refused(refusal, payload)
+        if run:
+            run.close()
+            run = None
+        if type(request) is Produce and request.seq is None and len(messages) > 1:
+            run = _Run.start(request, payload)
+        parsed.append(request)
+    if run:
+        run.close()
+    return parsed
+
+
+class _Run(Struct):
+    """A base produce, and the chunks of those right after it that differ in nothing else."""
+
+    request: Produce
+    chunks: list[str]
+
+    @classmethod
+    def start(cls, request: Produce, payload: Any) -> "_Run | None":
+        return cls(request, []) if len(payload) == _BASE_FIELDS else None
+
+    def takes(self, payload: Any) -> bool:
+        try:
+            incarnation, chunk = payload["incarnation"], payload["chunk"]
+            same = payload["op"] == "produce" and payload["stream"] == self.request.stream
+        except (KeyError, TypeError):
+            return False
+        if (
+            same
+            and type(incarnation) is int
+            and incarnation == self.request.incarnation
+            and type(chunk) is str
+            and len(payload) == _BASE_FIELDS
+        ):
+            self.chunks.append(chunk)
+            return True
+        return False
+
+    def close(self) -> None:
+        self.request.batches += pack(1, self.chunks)

@@ -1,14 +1,14 @@
 """What a storage backend provides. The suite in tests/store/test_conformance.py defines it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from trilane_protocol.batches import Batch
 
 from .model import Attempt, Change, Record, Stream
 from .operations import Operation, Outcome
 
-Watcher = Callable[[Sequence[Change]], None]
+Watcher = Callable[[Collection[Change]], None]
 
 
 class Store(ABC):
@@ -24,7 +24,7 @@ class Store(ABC):
         """Be told of each write through this handle: in order, once durable, before it returns."""
         self._watchers.append(watcher)
 
-    def _announce(self, changes: Sequence[Change]) -> None:
+    def _announce(self, changes: Collection[Change]) -> None:
         for watcher in self._watchers:
             watcher(changes)
 

@@ -1,14 +1,15 @@
 """What a store holds. All of it is immutable, and times are the store's, in Unix milliseconds."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from trilane_protocol.batches import Batch
 from trilane_protocol.states import DEFAULT_CONTENT_TYPE, Lifecycle, Status
 
 
-class Stream(NamedTuple):
+class Stream(Struct, frozen=True, gc=False):
     """A stream at one moment. The defaults describe a name that has no stream."""
 
     name: str
@@ -42,12 +43,12 @@ class Stream(NamedTuple):
     created_at: int = 0
 
     def appended(self, count: int, now: int) -> "Stream":
-        # Several times quicker than _replace, and this runs for every produce.
-        moved = (self.name, self.next_offset + count, self.seq + count, now)
-        return tuple.__new__(Stream, moved + self[4:])
+        return replace(
+            self, next_offset=self.next_offset + count, seq=self.seq + count, updated_at=now
+        )
 
     def revised(self, **changes: Any) -> "Stream":
-        return self._replace(revision=self.revision + 1, **changes)
+        return replace(self, revision=self.revision + 1, **changes)
 
     def is_newer_than(self, other: "Stream") -> bool:
         """Orders two states of one name."""
@@ -63,13 +64,14 @@ class Attempt(NamedTuple):
     incarnation: int
 
 
-@dataclass(slots=True)
-class Change:
-    """One step in a stream's life: its state afterwards, and what the step added."""
+class Change(Struct, gc=False):
+    """All that one transaction did to one stream. A name that it used again has a second."""
 
+    before: Stream
     stream: Stream
-    batches: Sequence[Batch] = ()
-    attempt: Attempt | None = None
+    batches: list[Batch]
+    #: The attempts that began, each with the key that opened it.
+    attempts: tuple[tuple[Attempt, str | None], ...] = ()
 
 
 class Record(NamedTuple):

@@ -4,6 +4,8 @@ A rule takes a stream's state and a request. It returns the state afterwards, or
 ``Refusal``. It knows nothing of storage, clocks or other streams.
 """
 
+from msgspec.structs import replace
+
 from trilane_protocol.batches import Batch
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.limits import MAX_INTEGER
@@ -75,7 +77,8 @@ def open_stream(stream: Stream, request: Open, key_was_used: bool, now: int) -> 
     content_type = request.content_type or stream.content_type
     if stream.attempts and content_type != stream.content_type:
         raise Refusal(Code.CONFLICT, f"the stream's content type is {stream.content_type}")
-    return _enter(stream, incarnation, now, request.key)._replace(
+    return replace(
+        _enter(stream, incarnation, now, request.key),
         content_type=content_type,
         lifecycle=request.lifecycle or stream.lifecycle,
         meta=request.meta or stream.meta,
@@ -84,8 +87,10 @@ def open_stream(stream: Stream, request: Open, key_was_used: bool, now: int) -> 
 
 def admit(stream: Stream, request: Produce, now: int) -> tuple[Stream, list[Batch]]:
     """The admit rule. Also returns the chunks that are new, at their offsets."""
-    _check_epoch(stream, request.epoch)
-    stream = _enter(stream, request.incarnation, now)
+    if request.epoch is not None:
+        _check_epoch(stream, request.epoch)
+    if request.incarnation != stream.incarnation:
+        stream = _enter(stream, request.incarnation, now)
     # How many of the request's chunks are stored already. Below zero, some are missing.
     overlap = 0 if request.seq is None else stream.seq - request.seq
     admitted = []

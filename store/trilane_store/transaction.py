@@ -8,6 +8,8 @@ import secrets
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 
+from msgspec.structs import replace
+
 from trilane_protocol import jsontext
 from trilane_protocol.batches import Batch
 from trilane_protocol.errors import Code, Refusal
@@ -49,18 +51,19 @@ class Transaction:
     def __init__(
         self,
         now: int,
-        streams: MutableMapping[str, Stream],
+        streams: Mapping[str, Stream],
         records: Mapping[RecordKey, Record | None],
         used_keys: MutableMapping[tuple[int, str], bool],
         new_id: Callable[[], int],
     ) -> None:
-        """Takes over the mappings. ``used_keys`` is by stream id and key."""
+        """``used_keys`` is by stream id and key. It is the only mapping that gets changed."""
         self.now = now
-        self.streams = streams
-        #: The steps that streams took, in order.
-        self.changes: list[Change] = []
+        #: The streams that have changed, by name, and how they did, by id.
+        self.streams: dict[str, Stream] = {}
+        self.changes: dict[int, Change] = {}
         #: The records to store, or with None to delete.
         self.written: dict[RecordKey, Record | None] = {}
+        self._loaded = streams
         self._records = records
         self._used_keys = used_keys
         self._new_id = new_id
@@ -77,16 +80,20 @@ class Transaction:
             return refusal.with_traceback(None)
 
     def _produce(self, request: Produce) -> Stream:
-        before = self.streams[request.stream]
+        before = self.streams.get(request.stream) or self._loaded[request.stream]
         after, batches = rules.admit(before, request, self.now)
-        return self._move(before, after, batches)
+        if after.revision != before.revision:
+            return self._move(before, after, batches)
+        if batches:
+            self._note(Change(before, after, batches))
+        return after
 
     def _step(self, step: Step) -> Result:
         if isinstance(step, Produce):
             return self._produce(step)
         if isinstance(step, PutRecord):
             return self._put(step)
-        stream = self.streams[step.stream]
+        stream = self.streams.get(step.stream) or self._loaded[step.stream]
         match step:
             case Open():
                 used = (stream.id, step.key) in self._used_keys and stream.attempts > 0
@@ -107,16 +114,25 @@ class Transaction:
     def _move(self, before: Stream, after: Stream, batches: Sequence[Batch] = ()) -> Stream:
         if after is before:
             return after
-        attempt = None
+        change = Change(before, after, list(batches))
         if after.attempts > before.attempts:
-            attempt = Attempt(after.attempt_offset, after.incarnation)
+            change.attempts = ((Attempt(after.attempt_offset, after.incarnation), after.key),)
             if before.status is Status.ABSENT:
                 # Random, so that a store rebuilt from nothing cannot repeat an epoch.
                 epoch = secrets.randbits(52) + 1
-                after = after._replace(id=self._new_id(), epoch=epoch, created_at=self.now)
-        self.streams[after.name] = after
-        self.changes.append(Change(after, batches, attempt))
-        return after
+                change.stream = replace(after, id=self._new_id(), epoch=epoch, created_at=self.now)
+        self._note(change)
+        return change.stream
+
+    def _note(self, change: Change) -> None:
+        stream = self.streams[change.stream.name] = change.stream
+        whole = self.changes.setdefault(stream.id, change)
+        if whole is not change:
+            whole.stream = stream
+            whole.batches += change.batches
+            whole.attempts += change.attempts
+            if stream.epoch is None:  # Deleted, along with what was added.
+                whole.batches, whole.attempts = [], ()
 
     def _put(self, put: PutRecord) -> Record | None:
         key = put.collection, put.id
@@ -130,18 +146,17 @@ class Transaction:
 
     def _atomic(self, steps: Sequence[Step]) -> list[Result]:
         """Run the steps on an overlay, and keep it only if none is refused."""
-        streams: dict[str, Stream] = {}
         used_keys: dict[tuple[int, str], bool] = {}
         trial = Transaction(
             self.now,
-            ChainMap(streams, self.streams),
+            ChainMap(self.streams, self._loaded),  # type: ignore[arg-type]  # only read
             ChainMap(self.written, self._records),  # type: ignore[arg-type]  # only read
             ChainMap(used_keys, self._used_keys),
             self._new_id,
         )
         results = [trial._step(step) for step in steps]
-        self.streams.update(streams)
         self._used_keys.update(used_keys)
         self.written.update(trial.written)
-        self.changes += trial.changes
+        for change in trial.changes.values():
+            self._note(change)
         return results

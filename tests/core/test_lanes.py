@@ -21,8 +21,8 @@ class Words:
     def subscribed(self, *_):
         return b""
 
-    def data(self, stream, lane, batch):
-        return f"{stream}{batch.offset} ".encode().ljust(len(batch.body))
+    def renderer(self, stream, lane):
+        return lambda batch: f"{stream}{batch.offset} ".encode().ljust(len(batch.body))
 
 
 class Bench:

@@ -17,12 +17,13 @@ def opened(batches):
 
 @given(chunk_lists)
 def test_packing_and_merging_keep_chunks_and_bound_frames(chunks):
+    template = data.data_template('"' * 512, batched=True)
     singles = [batch for n, chunk in enumerate(chunks, 2**52) for batch in pack(n, [chunk])]
     for batches in (pack(2**52, chunks), list(merge(singles))):
         assert opened(batches) == chunks
         assert [batch.offset for batch in batches] == [2**52] + [b.end for b in batches[:-1]]
         for batch in batches:
-            assert batch.count == 1 or len(data.batch_frame('"' * 512, 2, batch)) <= 64 << 10
+            assert batch.count == 1 or 13 + len(template % (batch.offset, batch.body)) <= 64 << 10
 
 
 @given(st.lists(awkward, min_size=1), st.data())

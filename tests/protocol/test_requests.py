@@ -13,10 +13,15 @@ SUBSCRIBE = {"op": "subscribe", "stream": "s"}
 CHECKPOINT = {"op": "checkpoint", "stream": "s", "cursor": "c", "offset": 0, "epoch": 1}
 
 
+def parse(message):
+    (outcome,) = requests.parse([message])
+    return outcome
+
+
 def refusal(payload, family=7):
-    with pytest.raises(Refusal) as refused:
-        requests.parse(frame(payload, family))
-    return refused.value
+    outcome = parse(frame(payload, family))
+    assert isinstance(outcome, Refusal)
+    return outcome
 
 
 def nested(depth):
@@ -43,7 +48,7 @@ def test_what_is_not_a_name(name):
 
 @pytest.mark.parametrize("name", ["x" * 512, "é" * 256, "../../etc", " a b ", '"\\', "👩\u200d💻"])
 def test_what_is_a_name(name):
-    assert requests.parse(frame(SUBSCRIBE | {"stream": name})).stream == name
+    assert parse(frame(SUBSCRIBE | {"stream": name})).stream == name
 
 
 @pytest.mark.parametrize(
@@ -77,10 +82,10 @@ def test_refused(payload, code):
 
 def test_the_limits_themselves_are_allowed():
     for chunk in ("x" * 2**20, "\0" * 2**20, "é" * 2**19):
-        (batch,) = requests.parse(frame(PRODUCE | {"chunks": [chunk]})).batches
+        (batch,) = parse(frame(PRODUCE | {"chunks": [chunk]})).batches
         assert batch.chunks() == [chunk]
-    assert requests.parse(frame(OPEN | {"meta": nested(32)})).meta.count(b"{") == 32
-    assert requests.parse(frame(SUBSCRIBE | {"from": 2**53 - 1, "new": 1})).offset == 2**53 - 1
+    assert parse(frame(OPEN | {"meta": nested(32)})).meta.count(b"{") == 32
+    assert parse(frame(SUBSCRIBE | {"from": 2**53 - 1, "new": 1})).offset == 2**53 - 1
 
 
 @pytest.mark.parametrize("family", [4, 5, 6, 8, 9])
@@ -102,8 +107,43 @@ json_values = st.recursive(
 @given(st.sampled_from([PRODUCE, OPEN, END, SUBSCRIBE, CHECKPOINT]), st.data())
 def test_any_value_in_any_field_is_taken_or_refused(payload, data):
     key = data.draw(st.sampled_from([*payload, "id", "epoch", "meta", "lane", "cursor"]))
-    try:
-        outcome = requests.parse(frame(payload | {key: data.draw(json_values)}))
-    except Refusal as refused:
-        outcome = refused
+    outcome = parse(frame(payload | {key: data.draw(json_values)}))
     assert isinstance(outcome, requests.Request | Refusal)
+
+
+@pytest.mark.parametrize("value", [True, 1.0])
+def test_a_checked_producer_does_not_vouch_for_one_that_compares_equal(value):
+    assert parse(frame(PRODUCE)).incarnation == 1
+    assert refusal(PRODUCE | {"incarnation": value}).code == "invalid"
+
+
+BASE = {"op": "produce", "stream": "s", "incarnation": 1, "chunk": "a"}
+NEAR_MISSES = [
+    *(
+        {"stream": "t"},
+        {"incarnation": 2},
+        {"incarnation": True},
+        {"chunk": 1},
+        {"chunk": "b" * 70_000},
+    ),
+    *({"id": 1}, {"seq": 0}, {"epoch": 1}, {"op": "subscribe"}, {"chunk": "\ud83d"}),
+]
+
+
+@given(st.lists(st.just(BASE) | st.sampled_from([[], "s", *(BASE | miss for miss in NEAR_MISSES)])))
+def test_a_run_of_base_produces_means_what_they_mean_one_by_one(payloads):
+    def gist(outcomes):
+        for outcome in outcomes:
+            if isinstance(outcome, requests.Produce):
+                rest = outcome.stream, outcome.incarnation, outcome.seq, outcome.epoch, outcome.id
+                yield from ((c, rest) for batch in outcome.batches for c in batch.chunks())
+            else:
+                yield repr(outcome)
+
+    messages = [frame(payload) for payload in payloads]
+    assert list(gist(requests.parse(messages))) == list(gist(map(parse, messages)))
+
+
+def test_a_run_of_base_produces_is_one_request():
+    (request,) = requests.parse([frame(BASE)] * 100)
+    assert sum(batch.count for batch in request.batches) == 100

@@ -267,3 +267,29 @@ async def test_stopping_goes_on_taking_what_a_base_producer_is_still_sending(ser
     await stopping
     await server.start()
     assert await contents(server.services.store) == numbered(12)
+
+
+@pytest.mark.parametrize(
+    ("frames", "code"),
+    [
+        (b"\x82\x00", 1002),
+        (b"\xc2\x80\0\0\0\0", 1002),
+        (b"\x02\x80\0\0\0\0", 1002),
+        (b"\x82\xff" + b"\xff" * 8, 1009),
+        (b"\x88\x82\0\0\0\0\x03\xe8", 1000),
+    ],
+    ids=["not masked", "reserved bit", "unfinished fragments", "huge", "close"],
+)
+@pytest.mark.parametrize("step", [1, 1000], ids=["byte by byte", "at once"])
+async def test_nothing_after_a_wrong_frame_or_a_close_is_taken(server, frames, code, step):
+    wire = await server.wire(extended=False)
+    data = unmasked(base_produce("before")) + frames + unmasked(base_produce("after"))
+    wire.socket.transport.pause_reading()
+    other = await server.wire()
+    for start in range(0, len(data), step):
+        wire.socket.transport.write(data[start : start + step])
+        await other.ask("ping")
+    wire.socket.transport.resume_reading()
+    assert await close_code(wire) == code
+    await server.services.committer.settled()
+    assert await contents(server.services.store) == ["before"]

@@ -240,14 +240,16 @@ class TestKeeping:
         assert await listed("a", "a0", 2) == []
         assert (await store.streams("a/", "", 1))[0].next_offset == 2
 
-    async def test_watchers_hear_of_each_change_in_order(self, store):
+    async def test_watchers_hear_what_each_write_did_to_each_stream(self, store):
         heard = []
         store.watch(heard.extend)
-        await store.write([Open("s", "k"), produce(["a"], 0), produce(["a"], 0), end(9), end(1)])
-        assert [(c.stream.status, c.attempt, [b.chunks() for b in c.batches]) for c in heard] == [
-            ("open", (0, 1), []),
-            ("open", None, [["a"]]),
-            ("completed", None, []),
+        await store.write([Open("s", "k"), produce(["a"], 0), produce(["a", "b"], 0), end(9)])
+        await store.write([produce(["a"], 0)])
+        await store.write([produce(["c"]), Delete("s"), produce(["d"])])
+        assert [(c.stream.status, c.attempts, [b.chunks() for b in c.batches]) for c in heard] == [
+            ("open", (((0, 1), "k"),), [["a"], ["b"]]),
+            ("absent", (), []),
+            ("open", (((0, 1), None),), [["d"]]),
         ]
 
 

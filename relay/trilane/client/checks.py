@@ -10,8 +10,7 @@ from .errors import refusal
 def checked(op: str, **fields: object) -> Payload:
     """The fields that are not None, if they make a valid request."""
     given = {key: value for key, value in fields.items() if value is not None}
-    try:
-        requests.parse(frames.encode({"op": op, **given}))
-    except Refusal as error:
-        raise refusal(error.code, error.message) from None
+    (outcome,) = requests.parse([frames.encode({"op": op, **given})])
+    if isinstance(outcome, Refusal):
+        raise refusal(outcome.code, outcome.message)
     return given

@@ -32,27 +32,27 @@ _INTERACTIVE: Final = int(Lane.INTERACTIVE)
 class Scheduler:
     def __init__(self, call_soon: Callable[[Callable[[], None]], object] | None = None) -> None:
         self._call_soon = call_soon or asyncio.get_running_loop().call_soon
-        self._due: deque[Consumer] = deque()
+        #: The consumers that have something to write. Whoever adds the first calls ``plan``.
+        self.line: deque[Consumer] = deque()
         self._planned = False
 
-    def add(self, consumer: Consumer) -> None:
-        self._due.append(consumer)
+    def plan(self) -> None:
         if not self._planned:
             self._planned = True
             self._call_soon(self._round)
 
     def _round(self) -> None:
-        due = self._due
+        line = self.line
         budget = ROUND_BYTES
         try:
-            for _ in range(len(due)):
-                budget -= due.popleft().turn() + _TURN_COST
+            for _ in range(len(line)):
+                budget -= line.popleft().turn() + _TURN_COST
                 if budget <= 0:
                     break
         finally:
-            self._planned = bool(due)
-            if due:
-                self._call_soon(self._round)
+            self._planned = False
+            if line:
+                self.plan()
 
 
 class Consumer:
@@ -61,6 +61,7 @@ class Consumer:
         "_control",
         "_due",
         "_interactive",
+        "_line",
         "_scheduler",
         "_write",
         "closed",
@@ -79,6 +80,7 @@ class Consumer:
         #: Control bytes written since the transport paused. Its owner bounds them.
         self.unread_bytes = 0
         self._scheduler = scheduler
+        self._line = scheduler.line
         self._write = write
         self._due = False
         self._control: dict[Hashable, bytes] = {}
@@ -89,25 +91,27 @@ class Consumer:
         """Send on the control lane. It replaces an unsent message on the same topic, if any."""
         if not message or self.closed:
             return
+        control = self._control
         if topic is None:
             topic = object()
-        else:
-            self._control.pop(topic, None)
-        self._control[topic] = message
-        self._ask_for_turn()
+        elif topic in control:
+            del control[topic]
+        control[topic] = message
+        if not self._due:
+            self._ask_for_turn()
 
     def line_up(self, subscription: Subscription) -> None:
         subscription.queued = True
-        (self._interactive if subscription.lane == _INTERACTIVE else self._bulk).append(
-            subscription
-        )
-        if not self.paused:
+        lane = self._interactive if subscription.lane == _INTERACTIVE else self._bulk
+        lane.append(subscription)
+        if not self._due and not self.paused:
             self._ask_for_turn()
 
     def _ask_for_turn(self) -> None:
-        if not self._due:
-            self._due = True
-            self._scheduler.add(self)
+        self._due = True
+        self._line.append(self)
+        if len(self._line) == 1:
+            self._scheduler.plan()
 
     def pause(self) -> None:
         """The transport holds bytes that the peer has not taken."""
@@ -116,14 +120,16 @@ class Consumer:
     def resume(self) -> None:
         self.paused = False
         self.unread_bytes = 0
-        if self._interactive or self._bulk:
+        if not self._due and (self._interactive or self._bulk):
             self._ask_for_turn()
 
     def turn(self) -> int:
         """Make one write, of what is most urgent. Return its size."""
         self._due = False
-        parts = list(self._control.values())
-        self._control.clear()
+        parts: list[bytes] = []
+        if self._control:
+            parts += self._control.values()
+            self._control.clear()
         if self.paused:
             self.unread_bytes += sum(map(len, parts))
         else:
@@ -133,10 +139,11 @@ class Consumer:
                 if subscription.closed or (message := subscription.pull()) is None:
                     subscription.queued = False
                     continue
-                lane.append(subscription)
+                if subscription.queued:
+                    lane.append(subscription)
                 parts.append(message)
                 size += len(message) or 64  # Messages that a dialect omits still take time.
-            if size >= TURN_BYTES:
+            if size >= TURN_BYTES and not self._due:
                 self._ask_for_turn()
         data = b"".join(parts)
         if data:

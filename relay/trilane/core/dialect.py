@@ -1,5 +1,6 @@
 """How events become bytes for one kind of consumer. Each transport supplies these."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from trilane_protocol.batches import Batch
@@ -14,7 +15,8 @@ class Dialect(Protocol):
     def most_chunks(self, stream: str) -> int:
         """How many chunks to render at once, so that one batch cannot make a huge write."""
 
-    def data(self, stream: str, lane: int, batch: Batch) -> bytes: ...
+    def renderer(self, stream: str, lane: int) -> Callable[[Batch], bytes]:
+        """What turns one subscription's batches into bytes."""
 
     def subscribed(
         self, stream: Stream, offset: int, incarnation: int | None, gap: bool, id: RequestId

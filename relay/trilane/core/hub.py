@@ -1,9 +1,11 @@
 """The hub joins a store's commits to the subscriptions that follow them."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Final
+
+from msgspec.structs import replace
 
 from trilane_protocol import jsontext
 from trilane_protocol.errors import Code, Refusal
@@ -109,7 +111,7 @@ class Hub:
         early, feed.early = feed.early or [], None
         self._committed([change for change in early if change.stream.is_newer_than(stream)])
 
-    def _committed(self, changes: Sequence[Change]) -> None:
+    def _committed(self, changes: Iterable[Change]) -> None:
         feeds, ring_limit = self._feeds, self._bounds.ring
         for change in changes:
             stream = change.stream
@@ -126,8 +128,8 @@ class Hub:
                 feed.pages, feed.attempts = [], []
                 for subscription in feed.subscriptions:
                     subscription.restart(gap=before.epoch is not None)
-            if change.attempt:
-                feed.attempts.append(change.attempt)
+            if change.attempts:
+                feed.attempts += [attempt for attempt, _ in change.attempts]
             ring = feed.ring
             for batch in change.batches:
                 self._ring_bytes += ring.append(batch)

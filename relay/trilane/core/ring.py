@@ -16,10 +16,13 @@ _OFFSET: Final = attrgetter("offset")
 
 def take(batches: Sequence[Batch], offset: int, stop: int) -> Batch | None:
     """From contiguous batches, as many chunks from ``offset`` up to ``stop`` as make one batch."""
-    if not batches or not batches[0].offset <= offset < batches[-1].end:
+    if not batches:
         return None
-    if offset >= batches[-1].offset:
-        return batches[-1].cut(offset, stop)
+    last = batches[-1]
+    if offset == last.offset and offset + last.count <= stop:  # A consumer that keeps up.
+        return last
+    if not batches[0].offset <= offset < last.end:
+        return None
     start = end = bisect_right(batches, offset, key=_OFFSET) - 1
     size = 0
     while end < len(batches) and batches[end].offset < stop:
@@ -27,8 +30,9 @@ def take(batches: Sequence[Batch], offset: int, stop: int) -> Batch | None:
         if size > MAX_BATCH_BYTES and end > start:
             break
         end += 1
-    run = list(batches[start:end])
-    run[0] = run[0].cut(offset, stop)
+    run = [batches[start].cut(offset, stop), *batches[start + 1 : end]]
+    if len(run) == 1:
+        return run[0]
     run[-1] = run[-1].cut(offset, stop)
     return next(merge(run))
 
@@ -36,20 +40,20 @@ def take(batches: Sequence[Batch], offset: int, stop: int) -> Batch | None:
 class Ring:
     """Its owner bounds it, by watching ``size`` and calling ``shrink``."""
 
-    __slots__ = ("batches", "size")
+    __slots__ = ("_end", "batches", "size")
 
     def __init__(self) -> None:
         self.batches: list[Batch] = []
-        self.size = 0
+        self.size = self._end = 0
 
     def append(self, batch: Batch) -> int:
         """Return by how much the ring grew. A batch that does not follow on starts it afresh."""
-        before = self.size
-        if self.batches and self.batches[-1].end != batch.offset:
-            self.shrink(0)
+        freed = 0 if batch.offset == self._end else self.shrink(0)
+        size = len(batch.body) + OVERHEAD
         self.batches.append(batch)
-        self.size += len(batch.body) + OVERHEAD
-        return self.size - before
+        self.size += size
+        self._end = batch.offset + batch.count
+        return size - freed
 
     def shrink(self, size: int) -> int:
         """Drop the oldest batches until at most ``size`` bytes are left. Return the bytes freed."""

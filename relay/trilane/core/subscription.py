@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from trilane_protocol.batches import Batch
 from trilane_protocol.errors import Refusal
 from trilane_protocol.fields import RequestId
 from trilane_protocol.requests import Subscribe
-from trilane_protocol.states import ENDINGS
+from trilane_protocol.states import ENDINGS, Status
 from trilane_store.model import Stream
 
 from .credit import Credit
@@ -19,6 +19,8 @@ from .ring import take
 if TYPE_CHECKING:
     from .backlog import Backlog
     from .consumer import Consumer
+
+_OPEN: Final = Status.OPEN
 
 
 def starting_point(stream: Stream, request: Subscribe) -> tuple[int, bool]:
@@ -40,6 +42,7 @@ class Subscription:
         "_ending_told",
         "_id",
         "_most_chunks",
+        "_render",
         "behind",
         "closed",
         "consumer",
@@ -69,6 +72,7 @@ class Subscription:
         self._backlog = backlog
         self._id: RequestId = request.id
         self._most_chunks = consumer.dialect.most_chunks(request.stream)
+        self._render = consumer.dialect.renderer(request.stream, self.lane)
         offset, gap = starting_point(feed.stream, request)
         incarnation = self._seek(offset)
         consumer.tell(consumer.dialect.subscribed(feed.stream, offset, incarnation, gap, self._id))
@@ -98,7 +102,10 @@ class Subscription:
             self.consumer.line_up(self)
 
     def pull(self) -> bytes | None:
-        """The next thing to send. After None, whatever it is waiting for will wake it."""
+        """The next thing to send.
+
+        After None, or once it has cleared ``queued``, whatever it is waiting for will wake it.
+        """
         feed, offset = self.feed, self.offset
         stream = feed.stream
         if offset < stream.first_offset:
@@ -121,16 +128,20 @@ class Subscription:
         if not credit.remaining:
             credit.waiting[self] = None
             return None
-        stop = min(stop, offset + credit.remaining, offset + self._most_chunks)
+        if stop - offset > credit.remaining or stop - offset > self._most_chunks:
+            stop = offset + min(credit.remaining, self._most_chunks)
         if batch := take(feed.ring.batches, offset, stop):
             if self.behind:
                 self._backlog.release(self)
         elif not (batch := self._from_pages(stop)):
             self._backlog.fetch(self)
             return None
-        self.offset = offset + batch.count
+        self.offset = offset = offset + batch.count
         credit.remaining -= batch.count
-        return self.consumer.dialect.data(stream.name, self.lane, batch)
+        # An attempt or an ending may follow the last chunk. Otherwise nothing more is due.
+        if offset == stream.next_offset > stream.attempt_offset and stream.status is _OPEN:
+            self.queued = self.behind
+        return self._render(batch)
 
     def _from_pages(self, stop: int) -> Batch | None:
         for page in reversed(self.feed.pages):

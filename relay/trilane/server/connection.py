@@ -22,6 +22,7 @@ from websockets.typing import Subprotocol
 from trilane_protocol.errors import Close
 from trilane_protocol.limits import MAX_MESSAGE_BYTES, PATH, SUBPROTOCOL
 
+from . import framing
 from .auth import Gate
 from .session import Services, Session
 
@@ -35,7 +36,8 @@ _SILENT_INTERVALS: Final = 3
 #: The kernel holds about this much that it has not yet sent, so little is ahead of a control frame.
 _UNSENT_BYTES: Final = 16 << 10
 
-_BINARY: Final = Opcode.BINARY
+_MESSAGES_PER_TURN: Final = 256
+
 _OPEN: Final = State.OPEN
 
 
@@ -58,6 +60,9 @@ class Connection(asyncio.Protocol):
         )
         self._session: Session | None = None
         self._fragments: bytearray | None = None
+        #: The start of a frame, and the size at which to look at it again.
+        self._partial: bytearray | None = None
+        self._partial_size = 0
         self._reading = True
         self._closing = False
         #: Intervals since the last sign of life, and the bytes unsent at the last check.
@@ -79,33 +84,59 @@ class Connection(asyncio.Protocol):
         self._connections.discard(self)
         self._timer.cancel()
         self._closing = True
-        if self._session:
-            self._session.consumer.close()
-        # Both refer back to themselves, and would keep their buffers until a collection.
-        self._session = None
+        self._end_session()
+        # The parser refers back to itself, and would keep its buffer until a collection.
         self._websocket.parser.close()
 
     # Receiving
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | bytearray) -> None:
         self._silence = 0
-        websocket = self._websocket
-        websocket.receive_data(data)
+        if self._partial is not None:
+            self._partial += data
+            if len(self._partial) < self._partial_size:
+                return
+            data, self._partial = self._partial, None
+        at = count = 0
         try:
-            for event in websocket.events_received():
-                if not isinstance(event, Frame):
-                    self._handshake(cast(Request, event))
-                elif self._session is None:
+            while at < len(data) and (session := self._session):
+                messages: list[bytes] = []
+                at, end = framing.scan(data, at, messages if self._fragments is None else None)
+                if messages:
+                    session.receive(messages)
+                    count += len(messages)
+                if end > len(data):
+                    self._partial, self._partial_size = bytearray(data[at:]), end - at
                     break
-                elif event.opcode is _BINARY and event.fin:
-                    self._session.receive(event.data)
-                else:
-                    self._other_frame(self._session, event)
+                if at < end:
+                    self._through_library(data[at:end])
+                    at = end
+            else:
+                if at < len(data):
+                    self._through_library(data[at:])
         except Exception:
             log.exception("a request could not be handled")
             self._fail(Close.SERVER_FAULT, "internal error")
+            self._flush()
+        if count > _MESSAGES_PER_TURN:
+            # The loop would read this socket again and again before it looked at any other.
+            self._read(False)
+            self._loop.call_soon(self._pace)
+        elif self._session and not self._session.has_room:
+            self._read(False)
+
+    def _through_library(self, data: bytes | bytearray) -> None:
+        """The handshake, a frame that is not a whole binary message, or what follows a close."""
+        websocket = self._websocket
+        websocket.receive_data(data)
+        for event in websocket.events_received():
+            if not isinstance(event, Frame):
+                self._handshake(cast(Request, event))
+            elif self._session:
+                self._other_frame(self._session, event)
+        if websocket.eof_sent:
+            self._end_session()
         self._flush()
-        self._pace()
 
     def _handshake(self, request: Request) -> None:
         websocket = self._websocket
@@ -134,22 +165,23 @@ class Connection(asyncio.Protocol):
     def _other_frame(self, session: Session, frame: Frame) -> None:
         if frame.opcode is Opcode.TEXT:
             self._fail(Close.TEXT_MESSAGE, "send binary messages")
-        elif frame.opcode is _BINARY:
+        elif frame.opcode is Opcode.BINARY:
             self._fragments = bytearray(frame.data)
         elif frame.opcode is Opcode.CONT and self._fragments is not None:
             self._fragments += frame.data
             if frame.fin:
                 message, self._fragments = self._fragments, None
-                session.receive(message)
+                session.receive([message])
 
     def _pace(self) -> None:
         """Read only while the session can take more."""
-        session = self._session
-        wanted = session is None or not (session.backed_up or session.unheeding)
+        self._read(self._session is None or self._session.has_room)
+
+    def _read(self, wanted: bool) -> None:
         if wanted != self._reading and not self.transport.is_closing():
             self._reading = wanted
-            if session:
-                session.on_relief = None if wanted else self._pace
+            if self._session:
+                self._session.on_relief = None if wanted else self._pace
             if wanted:
                 self.transport.resume_reading()
             else:
@@ -158,7 +190,7 @@ class Connection(asyncio.Protocol):
     # Sending
 
     def _write(self, data: bytes) -> None:
-        if self._websocket.state is _OPEN and not self.transport.is_closing():
+        if not self.transport.is_closing():
             self.transport.write(data)
 
     def _flush(self) -> None:
@@ -178,8 +210,6 @@ class Connection(asyncio.Protocol):
             self._timer.cancel()
             self._silence = 1
             self._timer = self._loop.call_later(_CLOSE_TIMEOUT, self._check_closed)
-            if self._session:
-                self._session.consumer.close()
 
     def pause_writing(self) -> None:
         if self._session:
@@ -225,10 +255,14 @@ class Connection(asyncio.Protocol):
 
     def _fail(self, code: Close, reason: str) -> None:
         """Close, and take no more requests."""
+        self._end_session()
+        self._websocket.fail(code, reason)
+
+    def _end_session(self) -> None:
         if self._session:
             self._session.consumer.close()
+            self._session.on_relief = None
             self._session = None
-        self._websocket.fail(code, reason)
 
     def shutdown(self) -> None:
         """Called by uvicorn, which then waits for the connection to be lost."""

@@ -3,12 +3,11 @@
 The subprotocol decides only this: a base client is sent the base protocol's messages alone.
 """
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Final
 
-from websockets.frames import Frame, Opcode
-
-from trilane_protocol import data, frames, jsontext
+from trilane_protocol import data, jsontext
 from trilane_protocol.batches import Batch
 from trilane_protocol.errors import Refusal
 from trilane_protocol.fields import Payload, RequestId
@@ -16,30 +15,32 @@ from trilane_protocol.frames import Family, Lane
 from trilane_protocol.limits import MAX_DATA_FRAME_BYTES, MAX_INTEGER
 from trilane_store.model import Attempt, Stream
 
-_BINARY: Final = Opcode.BINARY
+from .framing import prefix
 
-
-def _binary(frame: bytes) -> bytes:
-    return Frame(_BINARY, frame).serialize(mask=False)
+_CONTROL: Final = int(Lane.CONTROL)
+_RELAY: Final = int(Family.RELAY)
 
 
 def _message(
-    payload: Payload, id: RequestId = None, lane: int = Lane.CONTROL, family: int = Family.RELAY
+    payload: Payload, id: RequestId = None, lane: int = _CONTROL, family: int = _RELAY
 ) -> bytes:
     if id is not None:
         payload["id"] = id
-    return _binary(frames.encode(payload, lane, family))
+    text = jsontext.dumps(payload)
+    return prefix(lane, family, len(text)) + text
 
 
-# Viewers at the head take the same batch one after another, so it is rendered once for all.
+def _batch_message(template: bytes, lane: int, batch: Batch) -> bytes:
+    text = template % (batch.offset, batch.body)
+    return prefix(lane, _RELAY, len(text)) + text
+
+
+# Viewers at the head take the same batch one after another, so it is opened once for all.
 @lru_cache(maxsize=4)
-def _batch_message(stream: str, lane: int, batch: Batch) -> bytes:
-    return _binary(data.batch_frame(stream, lane, batch))
-
-
-@lru_cache(maxsize=4)
-def _chunk_messages(stream: str, lane: int, batch: Batch) -> bytes:
-    return b"".join(map(_binary, data.chunk_frames(stream, lane, batch)))
+def _chunk_messages(template: bytes, lane: int, batch: Batch) -> bytes:
+    chunks = [batch.body] if batch.count == 1 else map(jsontext.dumps, batch.chunks())
+    texts = map(template.__mod__, enumerate(chunks, batch.offset))
+    return b"".join([prefix(lane, _RELAY, len(text)) + text for text in texts])
 
 
 def _ending(stream: Stream) -> Payload:
@@ -47,6 +48,17 @@ def _ending(stream: Stream) -> Payload:
     if stream.exit_code is not None:
         ending["exitCode"] = stream.exit_code
     return ending
+
+
+def ack(stream: Stream, id: RequestId) -> bytes:
+    payload = {
+        "op": "ack",
+        "stream": stream.name,
+        "incarnation": stream.incarnation,
+        "seq": stream.seq,
+        "nextOffset": stream.next_offset,
+    }
+    return _message(payload, id)
 
 
 def describe(stream: Stream) -> Payload:
@@ -72,8 +84,8 @@ class Base:
     def most_chunks(self, stream: str) -> int:
         return MAX_DATA_FRAME_BYTES // (len(stream.encode()) + 64)
 
-    def data(self, stream: str, lane: int, batch: Batch) -> bytes:
-        return _chunk_messages(stream, lane, batch)
+    def renderer(self, stream: str, lane: int) -> Callable[[Batch], bytes]:
+        return partial(_chunk_messages, data.data_template(stream, batched=False), lane)
 
     def subscribed(
         self, stream: Stream, offset: int, incarnation: int | None, gap: bool, id: RequestId
@@ -105,7 +117,7 @@ class Base:
     def serve(self, instance: str, id: RequestId) -> bytes:
         return _message({"instance": instance, "tokens": []}, id, family=Family.SERVE)
 
-    def extension(self, payload: Payload, id: RequestId, lane: int = Lane.CONTROL) -> bytes:
+    def extension(self, payload: Payload, id: RequestId, lane: int = _CONTROL) -> bytes:
         """A message that only ``trilane.v1`` has."""
         return _message(payload, id, lane) if self.extended else b""
 
@@ -116,8 +128,8 @@ class Extended(Base):
     def most_chunks(self, stream: str) -> int:
         return MAX_INTEGER
 
-    def data(self, stream: str, lane: int, batch: Batch) -> bytes:
-        return _batch_message(stream, lane, batch)
+    def renderer(self, stream: str, lane: int) -> Callable[[Batch], bytes]:
+        return partial(_batch_message, data.data_template(stream, batched=True), lane)
 
     def _subscribed(
         self, stream: Stream, offset: int, incarnation: int | None, gap: bool

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import resource
@@ -26,6 +27,9 @@ def run_until_signalled(settings: Settings) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     # SQLite's threads need the GIL back after every step, and would wait this long for it.
     sys.setswitchinterval(0.0005)
+    # Commits make many objects and few cycles, and what is loaded by now stays for good.
+    gc.freeze()
+    gc.set_threshold(20_000)
     uvloop.run(_run(settings))
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -43,9 +43,9 @@ MAX_PENDING_BYTES: Final = 8 << 20
 MAX_SERVER_PENDING_BYTES: Final = 48 << 20
 #: Nor is it read while this much of its replies waits behind a full socket.
 MAX_UNREAD_BYTES: Final = 1 << 20
-#: What a pending request costs in memory beside its message.
-_REQUEST_BYTES: Final = 400
-_LOOKUP_BYTES: Final = 4000
+#: What a pending produce costs in memory beside its chunks, and any other request beside its meta.
+_PRODUCE_BYTES: Final = 1000
+_OTHER_BYTES: Final = 4000
 #: A listing is cut short once its entries' names and metadata pass this.
 _LISTING_BYTES: Final = 128 << 10
 
@@ -73,6 +73,7 @@ class Session:
     ) -> None:
         self._services = services
         self._committer = services.committer
+        self._extended = extended
         self._dialect = dialects.Extended() if extended else dialects.Base()
         self.consumer = Consumer(services.hub.scheduler, self._dialect, write)
         self._shared_credit = None
@@ -82,7 +83,7 @@ class Session:
         self.on_relief: Callable[[], None] | None = None
         self._pending_bytes = 0
         #: By stream, the requests that wait for a lookup ahead of them.
-        self._held: dict[str, deque[tuple[Request, int]]] = {}
+        self._held: dict[str | None, deque[tuple[Request, int]]] = {}
 
     @property
     def backed_up(self) -> bool:
@@ -93,37 +94,47 @@ class Session:
         )
 
     @property
+    def has_room(self) -> bool:
+        """Whether to read more requests."""
+        return not (self.consumer.unread_bytes > MAX_UNREAD_BYTES or self.backed_up)
+
+    @property
     def unheeding(self) -> bool:
         """Whether the client is behind with the server's replies."""
         return self.consumer.unread_bytes > MAX_UNREAD_BYTES
 
-    def receive(self, message: bytes | bytearray | memoryview) -> None:
-        try:
-            request = requests.parse(message)
-        except Refusal as refusal:
-            self.consumer.tell(self._dialect.refused(refusal, None, None))
-            return
-        size = len(message) + _REQUEST_BYTES
-        if type(request) is Produce and not self._held:
-            self._pending_bytes += size
-            self._committer.submit(request, size, self._produced)
-            return
+    def receive(self, messages: Sequence[bytes | bytearray]) -> None:
+        for request in requests.parse(messages):
+            if type(request) is Produce:
+                size = _PRODUCE_BYTES
+                for batch in request.batches:
+                    size += len(batch.body)
+                if request.stream not in self._held:
+                    self._pending_bytes += size
+                    self._committer.submit(request, size, self._produced)
+                    continue
+            elif isinstance(request, Refusal):
+                self.consumer.tell(self._dialect.refused(request, None, None))
+                continue
+            else:
+                size = _OTHER_BYTES + len(getattr(request, "meta", None) or b"")
+            self._take(request, size)
+
+    def _take(self, request: Request, size: int) -> None:
         line = _LISTINGS if isinstance(request, ListStreams) else request.stream
-        if isinstance(request, Subscribe | ListStreams):
-            size += _LOOKUP_BYTES
-            if line is not None and line not in self._held:
-                self._held[line] = deque()
-                self._drop_replaced(request)
-                task = asyncio.create_task(self._work_through(line))
-                self._services.tasks.add(task)
-                task.add_done_callback(self._services.tasks.discard)
+        if isinstance(request, Subscribe | ListStreams) and line not in self._held:
+            self._held[line] = deque()
+            self._drop_replaced(request)
+            task = asyncio.create_task(self._work_through(line))
+            self._services.tasks.add(task)
+            task.add_done_callback(self._services.tasks.discard)
         if line in self._held:
             self._pending_bytes += size
             self._held[line].append((request, size))
         else:
             self._carry_out(request, size)
 
-    async def _work_through(self, line: str) -> None:
+    async def _work_through(self, line: str | None) -> None:
         held = self._held[line]
         try:
             while held:
@@ -174,7 +185,7 @@ class Session:
 
     def _need_extensions(self) -> None:
         """For a request whose reply is its whole effect."""
-        if not self._dialect.extended:
+        if not self._extended:
             raise Refusal(Code.UNSUPPORTED, f"this request needs the subprotocol {SUBPROTOCOL}")
 
     def _credit_for(self, request: Grant) -> Credit:
@@ -188,18 +199,14 @@ class Session:
 
     def _produced(self, request: Produce, size: int, outcome: Stream | Refusal) -> None:
         if isinstance(outcome, Refusal):
-            self._refuse(request, outcome)
-        elif self._dialect.extended:
-            ack = {
-                "op": "ack",
-                "stream": request.stream,
-                "incarnation": request.incarnation,
-                "seq": outcome.seq,
-                "nextOffset": outcome.next_offset,
-            }
+            # Without a seq, each chunk came as a request of its own.
+            chunks = sum(batch.count for batch in request.batches)
+            message = self._dialect.refused(outcome, request.stream, request.id)
+            self.consumer.tell(message * (chunks if request.seq is None else 1))
+        elif self._extended:
             # Acks are cumulative, so the latest stands for those with the same id before it.
             topic = outcome.id, request.incarnation, request.id
-            self.consumer.tell(self._dialect.extension(ack, request.id), topic)
+            self.consumer.tell(dialects.ack(outcome, request.id), topic)
         self._release(size)
 
     def _written(self, request: Open | End | Checkpoint, size: int, outcome: object) -> None:

@@ -5,10 +5,11 @@ so a failed commit changes nothing in memory.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 from typing import Final
+
+from msgspec import Struct, field
 
 from trilane_protocol.batches import Batch
 from trilane_protocol.states import Status
@@ -26,14 +27,61 @@ MAX_JOURNAL_BYTES: Final = 24 << 20
 MAX_TAILS: Final = 20_000
 
 
-@dataclass(slots=True)
-class Plan:
+_TRIM: Final = "DELETE FROM segments WHERE stream = ? AND end_offset <= ?"
+_DROP_JOURNAL: Final = "DELETE FROM journal WHERE position < ?"
+_DELETES: Final = (
+    "DELETE FROM streams WHERE id IN (VALUES {})",
+    "DELETE FROM attempts WHERE stream IN (VALUES {})",
+    "DELETE FROM segments WHERE stream IN (VALUES {})",
+)
+
+
+class Plan(Struct):
     now: int
-    statements: list[Statement] = field(default_factory=list)
-    journalled: list[tuple[Stream, list[Batch]]] = field(default_factory=list)
+    #: What the tails gain, and the ids of the streams that are left with no tail.
+    journalled: list[Change] = field(default_factory=list)
     journal_bytes: int = 0
-    #: The ids of streams that are left with no tail.
     sealed: set[int] = field(default_factory=set)
+
+    deleted: list[Row] = field(default_factory=list)
+    stream_rows: list[Row] = field(default_factory=list)
+    attempt_rows: list[Row] = field(default_factory=list)
+    segment_rows: list[Row] = field(default_factory=list)
+    last: list[Statement] = field(default_factory=list)
+
+    def revise(self, change: Change) -> None:
+        stream = change.stream
+        first = stream.attempts - len(change.attempts) + 1
+        for number, (attempt, key) in enumerate(change.attempts, first):
+            self.attempt_rows.append((stream.id, number, *attempt, key))
+        trimmed = stream.first_offset > change.before.first_offset
+        if trimmed:
+            self.last.append((_TRIM, (stream.id, stream.first_offset)))
+        if trimmed or stream.status is not Status.OPEN:
+            self.sealed.add(stream.id)
+
+    def seal(self, stream: Stream, tail: Tail | None, batches: list[Batch]) -> None:
+        self.sealed.add(stream.id)
+        if stream.status is Status.ABSENT:
+            self.deleted.append((stream.id,))
+            return
+        stamps = segments.STAMP.pack(batches[0].offset, self.now) if batches else b""
+        if tail:
+            batches, stamps = [tail.batch(), *batches], bytes(tail.stamps) + stamps
+        self.segment_rows += segments.to_rows(stream.id, batches, stamps)
+        self.stream_rows.append(streams.to_row(stream, stream.next_offset))
+
+    def statements(self) -> list[Statement]:
+        if not (self.stream_rows or self.deleted):
+            return self.last
+        largest = max([len(row[-1]) for row in self.segment_rows], default=1)
+        return [
+            *(statement for template in _DELETES for statement in for_rows(template, self.deleted)),
+            *for_rows(streams.UPSERT, self.stream_rows),
+            *for_rows("INSERT INTO attempts VALUES {}", self.attempt_rows),
+            *for_rows(segments.INSERT, self.segment_rows, largest),
+            *self.last,
+        ]
 
 
 class Layout:
@@ -55,110 +103,59 @@ class Layout:
             yield stream_id
 
     def plan(
-        self, before: Mapping[str, Stream], changes: Sequence[Change], now: int, seals: int
+        self, known: Mapping[str, Stream], changes: Mapping[int, Change], now: int, seals: int
     ) -> Plan:
         """Plan the changes, along with sealing up to ``seals`` overdue tails.
 
-        ``before`` has the committed state of every stream that changes or has a tail.
+        ``known`` has the committed state of every stream with a tail.
         """
-        plan = Plan(now)
-        latest: dict[int, Stream] = {}
-        added: dict[int, list[Batch]] = {}
-        attempts: list[Row] = []
-        for change in changes:
-            stream = latest[change.stream.id] = change.stream
-            added.setdefault(stream.id, []).extend(change.batches)
-            if change.attempt:
-                attempts.append((stream.id, stream.attempts, *change.attempt, stream.key))
+        plan, tails = Plan(now), self.tails
         # Sealing keeps pace with the streams that may be starting a tail.
-        seals += sum([stream_id not in self.tails for stream_id in latest])
-        for stream_id in islice(self.overdue(now), seals):
-            plan.sealed.add(stream_id)
-            latest.setdefault(stream_id, before[self.tails[stream_id].name])
-
+        overdue = list(
+            islice(self.overdue(now), seals + len(changes) - sum(map(tails.__contains__, changes)))
+        )
+        plan.sealed.update(overdue)
+        resting = [known[tails[i].name] for i in overdue if i not in changes]
         entries: list[bytes] = []
-        segment_rows: list[Row] = []
-        stream_rows: list[Row] = []
-        trims: list[Statement] = []
-        deleted: set[int] = set()
-        for stream_id, stream in latest.items():
-            batches = added.get(stream_id, [])
-            tail = self.tails.get(stream_id)
+        for change in chain(changes.values(), [Change(stream, stream, []) for stream in resting]):
+            stream, batches = change.stream, change.batches
+            tail = tails.get(stream.id)
             size = len(tail.body) if tail else 0
             for batch in batches:
                 size += len(batch.body) + 1
-            seal = size >= SEAL_BYTES or stream_id in plan.sealed
-            old = before[stream.name]
-            revised = stream.revision != old.revision or stream_id != old.id
+            revised = stream.revision != change.before.revision
             if revised:
-                if stream.status is Status.ABSENT:
-                    deleted.add(stream_id)
-                    continue
-                if stream.first_offset > (old.first_offset if stream_id == old.id else 0):
-                    trims.append((_TRIM, (stream_id, stream.first_offset)))
-                    seal = True
-                seal = seal or stream.status is not Status.OPEN
-            if seal:
-                plan.sealed.add(stream_id)
-                segment_rows += _seal(stream_id, tail, batches, now)
-                stream_rows.append((*stream, stream.next_offset))
+                plan.revise(change)
+            if size >= SEAL_BYTES or stream.id in plan.sealed:
+                plan.seal(stream, tail, batches)
                 continue
             if batches:
-                plan.journalled.append((stream, batches))
+                plan.journalled.append(change)
                 for batch in batches:
-                    entries.append(
-                        ENTRY.pack(stream_id, batch.offset, batch.count, len(batch.body))
-                    )
-                    entries.append(batch.body)
+                    body = batch.body
+                    entries += ENTRY.pack(stream.id, batch.offset, batch.count, len(body)), body
             if revised:
                 unsealed = (tail.count if tail else 0) + sum(batch.count for batch in batches)
-                stream_rows.append((*stream, stream.next_offset - unsealed))
-
-        statements = plan.statements
-        if deleted:
-            plan.sealed |= deleted
-            attempts = [row for row in attempts if row[0] not in deleted]
-            for template in _DELETES:
-                statements += for_rows(template, [(stream_id,) for stream_id in deleted])
-        if stream_rows:
-            statements += for_rows(streams.UPSERT, stream_rows)
-            statements += for_rows("INSERT INTO attempts VALUES {}", attempts)
-            largest = max([len(row[-1]) for row in segment_rows], default=1)
-            statements += for_rows(segments.INSERT, segment_rows, largest)
-            statements += trims
-        if plan.sealed and next(iter(self.tails), None) in plan.sealed:
-            kept = (tail.position for i, tail in self.tails.items() if i not in plan.sealed)
-            statements.append((_DROP_JOURNAL, (next(kept, self._position),)))
+                plan.stream_rows.append(streams.to_row(stream, stream.next_offset - unsealed))
+        if plan.sealed and next(iter(tails), None) in plan.sealed:
+            kept = (tail.position for i, tail in tails.items() if i not in plan.sealed)
+            plan.last.append((_DROP_JOURNAL, (next(kept, self._position),)))
         if entries:
             row = b"".join(entries)
             plan.journal_bytes = len(row)
-            statements.append(journal.insert(self._position, now, row))
+            plan.last.append(journal.insert(self._position, now, row))
         return plan
 
     def apply(self, plan: Plan) -> None:
         for stream_id in plan.sealed:
             self.tails.pop(stream_id, None)
-        for stream, batches in plan.journalled:
-            tail = self.tails.get(stream.id)
+        tails, now = self.tails, plan.now
+        for change in plan.journalled:
+            stream = change.stream
+            tail = tails.get(stream.id)
             if tail is None:
-                tail = Tail(stream.name, batches[0].offset, self._position, plan.now)
-                self.tails[stream.id] = tail
-            for batch in batches:
-                tail.add(batch, plan.now)
+                tail = Tail(stream.name, change.batches[0].offset, self._position, now)
+                tails[stream.id] = tail
+            for batch in change.batches:
+                tail.add(batch, now)
         self._position += plan.journal_bytes
-
-
-_TRIM: Final = "DELETE FROM segments WHERE stream = ? AND end_offset <= ?"
-_DROP_JOURNAL: Final = "DELETE FROM journal WHERE position < ?"
-_DELETES: Final = (
-    "DELETE FROM streams WHERE id IN (VALUES {})",
-    "DELETE FROM attempts WHERE stream IN (VALUES {})",
-    "DELETE FROM segments WHERE stream IN (VALUES {})",
-)
-
-
-def _seal(stream_id: int, tail: Tail | None, batches: list[Batch], now: int) -> Iterator[Row]:
-    stamps = segments.STAMP.pack(batches[0].offset, now) if batches else b""
-    if tail:
-        return segments.to_rows(stream_id, [tail.batch(), *batches], bytes(tail.stamps) + stamps)
-    return segments.to_rows(stream_id, batches, stamps)

@@ -131,17 +131,17 @@ class SQLiteStore(Store):
             self._known, transaction.changes, transaction.now, _SEALS_PER_COMMIT
         )
         if transaction.written:
-            plan.statements += _record_statements(transaction.written)
-        await self._writer.commit(plan.statements)
+            plan.last += _record_statements(transaction.written)
+        await self._writer.commit(plan.statements())
         self._layout.apply(plan)
         self._known.update(transaction.streams)
-        self._announce(transaction.changes)
+        self._announce(transaction.changes.values())
         return outcomes
 
     async def _begin(self, needs: Needs) -> Transaction:
         self._evict()
         known = self._known
-        if missing := [(name,) for name in needs.streams if name not in known]:
+        if missing := [(name,) for name in needs.streams.difference(known)]:
             sql = f"{streams.SELECT} WHERE name IN (VALUES {{}})"
             found = list(map(streams.from_row, await self._writer.query_for(sql, missing)))
             known.update({name: Stream(name) for (name,) in missing})
@@ -162,8 +162,7 @@ class SQLiteStore(Store):
                 [(known[name].id, key) for name, key in needs.keys if known[name].attempts],
             )
             used_keys = {(row[0], row[1]): True for row in rows}
-        touched = {name: known[name] for name in needs.streams}
-        return Transaction(self._clock(), touched, records, used_keys, self._new_id)
+        return Transaction(self._clock(), known, records, used_keys, self._new_id)
 
     def _evict(self) -> None:
         tails = self._layout.tails
@@ -177,8 +176,8 @@ class SQLiteStore(Store):
 
     async def _seal(self, now: int, count: int) -> bool:
         """Seal some of the tails that are overdue at ``now``, and say whether more are."""
-        plan = self._layout.plan(self._known, (), now, count)
-        await self._writer.commit(plan.statements)
+        plan = self._layout.plan(self._known, {}, now, count)
+        await self._writer.commit(plan.statements())
         self._layout.apply(plan)
         return any(self._layout.overdue(now))
 

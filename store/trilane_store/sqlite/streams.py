@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Final
 
+from msgspec.structs import astuple
+
 from trilane_protocol.states import Lifecycle, Status
 
 from ..errors import Damaged
@@ -11,7 +13,7 @@ from . import journal
 from .database import Database, Row
 from .journal import Tail
 
-_COLUMNS: Final = (*Stream._fields, "sealed_offset")
+_COLUMNS: Final = (*Stream.__struct_fields__, "sealed_offset")
 SELECT: Final = f"SELECT {', '.join(_COLUMNS)} FROM streams"
 UPSERT: Final = (
     f"INSERT INTO streams ({', '.join(_COLUMNS)}) VALUES {{}} ON CONFLICT (id) DO UPDATE SET "
@@ -21,6 +23,10 @@ _STATUS: Final = _COLUMNS.index("status")
 _LIFECYCLE: Final = _COLUMNS.index("lifecycle")
 
 
+def to_row(stream: Stream, sealed_offset: int) -> Row:
+    return *astuple(stream), sealed_offset
+
+
 def from_row(row: Row) -> Stream:
     values = list(row[:-1])
     try:
@@ -28,7 +34,7 @@ def from_row(row: Row) -> Stream:
         values[_LIFECYCLE] = Lifecycle(values[_LIFECYCLE])
     except ValueError as error:
         raise Damaged(f"the row of stream {row[0]!r} is unreadable") from error
-    return Stream._make(values)
+    return Stream(*values)
 
 
 async def recover(
