@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any, Final
 
 from trilane_protocol.errors import Code, Refusal
@@ -18,11 +20,14 @@ log = logging.getLogger(__name__)
 #: Called with an operation, the size it was submitted with, and its outcome.
 Done = Callable[[Any, int, Any], None]
 
-#: Under load, small commits start this many seconds apart, so that each carries more.
-SPACING: Final = 0.002
-#: A group of this many operations is a sign of load, and one of this many bytes is not small.
-_BUSY_OPERATIONS: Final = 4
-_SMALL_BYTES: Final = 32 << 10
+#: A commit costs as much CPU as ten tokens, so under load small ones are spaced out to carry more:
+#: by this many seconds for each operation after the first in the last group, up to a limit.
+_SPACING_EACH: Final = 0.0005
+_MAX_SPACING: Final = 0.004
+_SMALL_BYTES: Final = 256 << 10
+#: A group is cut at about this size. Were it to take a producer's whole window, the loop would have
+#: nothing to parse while the disk works, and then the disk nothing to write.
+_GROUP_BYTES: Final = 1400 << 10
 _TIDY_AFTER_IDLE: Final = 5.0
 
 
@@ -74,19 +79,26 @@ class Committer:
         not_before = 0.0
         while self._queue or not self._closing:
             if self._queue:
-                if self.pending_bytes < _SMALL_BYTES and not_before > self._loop.time():
-                    await asyncio.sleep(not_before - self._loop.time())
+                wait = not_before - self._loop.time()
+                if wait > 0 and self.pending_bytes < _SMALL_BYTES:
+                    await asyncio.sleep(wait)
                 started = self._loop.time()
-                group, self._queue = self._queue, []
+                group = self._take_group()
                 self._answer(group, await self._write([entry[0] for entry in group]))
-                # A lone producer that waits for each ack is never held back.
-                busy = self._queue or len(group) >= _BUSY_OPERATIONS
-                not_before = started + SPACING if busy else 0.0
+                not_before = started + min(_SPACING_EACH * (len(group) - 1), _MAX_SPACING)
             elif self._untidy:
                 await self._tidy()
             else:
                 self._wake.clear()
                 await self._wake.wait()
+
+    def _take_group(self) -> list[tuple[Operation, int, Done]]:
+        queue = self._queue
+        count = len(queue)
+        if self.pending_bytes > _GROUP_BYTES:
+            count = bisect_left(list(accumulate(entry[1] for entry in queue)), _GROUP_BYTES) + 1
+        self._queue = queue[count:]
+        return queue[:count]
 
     async def _write(self, operations: Sequence[Operation]) -> Sequence[Outcome]:
         try:

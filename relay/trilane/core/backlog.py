@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Final
 
@@ -51,7 +51,8 @@ class Backlog:
         self._lines: dict[Consumer, _Line] = {}
         #: Those whose read is due, of all consumers.
         self._waiting: OrderedDict[Subscription, None] = OrderedDict()
-        self._pages: deque[tuple[Feed, list[Batch], int]] = deque()
+        #: By the page's identity, oldest first.
+        self._pages: dict[int, tuple[Feed, list[Batch], int]] = {}
         self._task: asyncio.Task[None] | None = None
 
     def fetch(self, subscription: Subscription) -> None:
@@ -115,6 +116,10 @@ class Backlog:
         size = FIRST_READ_BYTES
         if offset == subscription.read_end:
             size = max(size, min(2 * subscription.read_size, MAX_READ_BYTES, self._limit // 8))
+            if len(feed.subscriptions) == 1:
+                # Nobody else wants what it has sent, and memory that is used again is much quicker.
+                for page in feed.pages:
+                    self._drop(id(page))
         stream = feed.stream
         self.reads += 1
         page = await self._store.read(stream, offset, size)
@@ -126,17 +131,16 @@ class Backlog:
         # Small pages count in full, which also bounds how many there are to search.
         size = max(sum(len(batch.body) for batch in page), FIRST_READ_BYTES)
         while self._pages and self.size + size > self._limit:
-            self._drop_oldest()
+            self._drop(next(iter(self._pages)))
         feed.pages.append(page)
-        self._pages.append((feed, page, size))
+        self._pages[id(page)] = feed, page, size
         self.size += size
 
-    def _drop_oldest(self) -> None:
-        feed, page, size = self._pages.popleft()
+    def _drop(self, key: int) -> None:
+        feed, page, size = self._pages.pop(key)
         self.size -= size
-        if feed.pages and feed.pages[0] is page:
-            del feed.pages[0]
+        feed.pages = [other for other in feed.pages if other is not page]
 
     def clear(self) -> None:
         while self._pages:
-            self._drop_oldest()
+            self._drop(next(iter(self._pages)))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 TURN_BYTES: Final = 48 << 10
 #: The scheduler yields to the loop once it has written this much. Each turn counts for a little
 #: more than its bytes, since even the smallest costs a system call.
-ROUND_BYTES: Final = 1 << 20
+ROUND_BYTES: Final = 512 << 10
 _TURN_COST: Final = 4 << 10
 
 _INTERACTIVE: Final = int(Lane.INTERACTIVE)
@@ -45,10 +45,8 @@ class Scheduler:
         line = self.line
         budget = ROUND_BYTES
         try:
-            for _ in range(len(line)):
+            while line and budget > 0:
                 budget -= line.popleft().turn() + _TURN_COST
-                if budget <= 0:
-                    break
         finally:
             self._planned = False
             if line:

@@ -1,12 +1,14 @@
 """A connection to SQLite: statements in, rows out, and its errors turned into ours."""
 
+import asyncio
 import logging
 import sqlite3
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, Final, Self
+from typing import Any, Final, Self, TypeVar
 
 import aiosqlite
 
@@ -16,6 +18,7 @@ from .folder import read_only_uri
 # At DEBUG it would log every parameter, and so every chunk.
 logging.getLogger("aiosqlite").setLevel(logging.INFO)
 
+T = TypeVar("T")
 Row = Sequence[Any]
 Statement = tuple[str, Sequence[Any]]
 
@@ -23,9 +26,11 @@ _WRITER_SETTINGS: Final = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
+    PRAGMA cache_size = -4096;
     PRAGMA secure_delete = OFF;
     PRAGMA journal_size_limit = 67108864;
 """
+_HANDOVER_SECONDS: Final = 0.001
 _MAX_ROWS: Final = 512
 #: A cached statement keeps a copy of all that was last bound to it, so the cache must be small.
 _CACHED_STATEMENTS: Final = 8
@@ -54,31 +59,58 @@ def for_rows(template: str, rows: Sequence[Row], row_bytes: int = 1) -> Iterator
         yield _expand(template, len(part), len(part[0])), list(chain.from_iterable(part))
 
 
-class Database:
-    def __init__(self, connection: aiosqlite.Connection) -> None:
-        self._connection = connection
+def _query(connection: sqlite3.Connection, sql: str, parameters: Sequence[Any]) -> list[Row]:
+    return connection.execute(sql, parameters).fetchall()
+
+
+def _commit(
+    connection: sqlite3.Connection, statements: Sequence[Statement], at_disk: threading.Event | None
+) -> None:
+    if connection.in_transaction:  # An earlier rollback failed.
+        connection.rollback()
+    if at_disk is None:
+        connection.execute(*statements[0])
+        return
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        for statement in statements:
+            connection.execute(*statement)
+        at_disk.set()
+
+
+class Database(aiosqlite.Connection):
+    """Each call is one trip to the connection's thread, which so never waits on a busy loop."""
+
+    def __init__(self, location: str | Path) -> None:
+        connect = partial(
+            sqlite3.connect, location, isolation_level=None, cached_statements=_CACHED_STATEMENTS
+        )
+        super().__init__(partial(connect, uri=isinstance(location, str)), iter_chunk_size=64)
 
     @classmethod
     async def reader(cls, path: Path) -> Self:
-        return cls(await aiosqlite.connect(read_only_uri(path), uri=True, isolation_level=None))
+        await (database := cls(read_only_uri(path)))
+        return database
 
     @classmethod
     async def writer(cls, path: Path, upgrade: str) -> Self:
-        connection = await aiosqlite.connect(
-            path, isolation_level=None, cached_statements=_CACHED_STATEMENTS
-        )
+        await (database := cls(path))
         try:
-            await connection.executescript(_WRITER_SETTINGS + upgrade)
+            await database.executescript(_WRITER_SETTINGS + upgrade)
         except BaseException:
-            await connection.close()
+            await database.close()
             raise
-        return cls(connection)
+        return database
 
-    async def query(self, sql: str, parameters: Sequence[Any] = ()) -> Sequence[Row]:
+    async def _call(self, function: Callable[..., T], *arguments: object) -> T:
         try:
-            return list(await self._connection.execute_fetchall(sql, parameters))
+            result: T = await self._execute(function, self._conn, *arguments)  # type: ignore[no-untyped-call]
         except sqlite3.Error as error:
             raise translate(error) from error
+        return result
+
+    async def query(self, sql: str, parameters: Sequence[Any] = ()) -> Sequence[Row]:
+        return await self._call(_query, sql, parameters)
 
     async def query_for(self, template: str, keys: Sequence[Row]) -> list[Row]:
         rows: list[Row] = []
@@ -86,19 +118,13 @@ class Database:
             rows += await self.query(*statement)
         return rows
 
-    async def commit(self, statements: Sequence[Statement]) -> None:
+    async def transact(self, statements: Sequence[Statement]) -> None:
         """Run the statements as one transaction, which is on disk when this returns."""
-        if self._connection.in_transaction:
-            await self.query("ROLLBACK")
         if len(statements) > 1:
-            statements = [("BEGIN IMMEDIATE", ()), *statements, ("COMMIT", ())]
-        try:
-            for statement in statements:
-                await self.query(*statement)
-        except StoreError:
-            if self._connection.in_transaction:
-                await self.query("ROLLBACK")
-            raise
-
-    async def close(self) -> None:
-        await self._connection.close()
+            # A busy loop lets go of the GIL too briefly for the thread ever to get it, so the disk
+            # would sit idle until the loop did. Stand still until the thread needs it no more.
+            at_disk = threading.Event()
+            asyncio.get_running_loop().call_soon(at_disk.wait, _HANDOVER_SECONDS)
+            await self._call(_commit, statements, at_disk)
+        elif statements:
+            await self._call(_commit, statements, None)

@@ -5,13 +5,13 @@ its tail, are durable in the journal and readable from memory, and move to a seg
 """
 
 import struct
-import zlib
 from collections.abc import Iterator
 from typing import Final
 
 from trilane_protocol.batches import Batch
 
 from ..errors import Damaged
+from .checksum import checksum
 from .database import Row, Statement
 from .segments import STAMP
 
@@ -47,19 +47,15 @@ class Tail:
         return Batch(self.offset, self.count, bytes(self.body[:-1]))
 
 
-def _checksum(now: int, entries: bytes) -> int:
-    return zlib.crc32(entries, now & 0xFFFFFFFF)
-
-
 def insert(position: int, now: int, entries: bytes) -> Statement:
-    row = position, now, _checksum(now, entries), entries
+    row = position, now, checksum(b"%d" % now, entries), entries
     return "INSERT INTO journal VALUES (?, ?, ?, ?)", row
 
 
 def entries_of(row: Row) -> Iterator[tuple[int, Batch]]:
     """Each batch in a row, with its stream's id."""
-    position, now, checksum, entries = row
-    if type(entries) is not bytes or checksum != _checksum(now, entries):
+    position, now, digest, entries = row
+    if type(entries) is not bytes or digest != checksum(b"%d" % now, entries):
         raise Damaged(f"the journal row at {position} fails its checksum")
     start = 0
     while start < len(entries):

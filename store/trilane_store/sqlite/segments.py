@@ -9,6 +9,7 @@ from typing import Final
 from trilane_protocol.batches import Batch, merge
 
 from ..errors import Damaged
+from .checksum import checksum
 from .database import Row
 
 #: A stamp says that the chunks from an offset on were committed at a time.
@@ -32,7 +33,7 @@ SELECT: Final = """
 
 
 def _checksum(stream_id: int, end: int, count: int, stamps: bytes, body: bytes) -> int:
-    return zlib.crc32(body, zlib.crc32(_IDENTITY.pack(stream_id, end, count) + stamps))
+    return checksum(_IDENTITY.pack(stream_id, end, count) + stamps, body)
 
 
 def _stamp_index(stamps: bytes, offset: int) -> int:
@@ -59,14 +60,14 @@ def to_rows(stream_id: int, batches: Iterable[Batch], stamps: bytes) -> Iterator
         # Token streams have a stamp for each chunk, which would take as much room as the text.
         if len(own) > STAMP.size:
             own = zlib.compress(own, 1).ljust(STAMP.size + 1)
-        checksum = _checksum(stream_id, batch.end, batch.count, own, batch.body)
-        yield stream_id, batch.end, batch.count, len(batch.body), checksum, own, batch.body
+        digest = _checksum(stream_id, batch.end, batch.count, own, batch.body)
+        yield stream_id, batch.end, batch.count, len(batch.body), digest, own, batch.body
 
 
 def to_batch(row: Row) -> Batch:
-    stream_id, end, count, checksum, stamps, body = row
+    stream_id, end, count, digest, stamps, body = row
     try:
-        intact = checksum == _checksum(stream_id, end, count, stamps, body)
+        intact = digest == _checksum(stream_id, end, count, stamps, body)
     except (TypeError, struct.error):
         intact = False
     if not intact:

@@ -132,7 +132,7 @@ class SQLiteStore(Store):
         )
         if transaction.written:
             plan.last += _record_statements(transaction.written)
-        await self._writer.commit(plan.statements())
+        await self._writer.transact(plan.statements())
         self._layout.apply(plan)
         self._known.update(transaction.streams)
         self._announce(transaction.changes.values())
@@ -177,7 +177,7 @@ class SQLiteStore(Store):
     async def _seal(self, now: int, count: int) -> bool:
         """Seal some of the tails that are overdue at ``now``, and say whether more are."""
         plan = self._layout.plan(self._known, {}, now, count)
-        await self._writer.commit(plan.statements())
+        await self._writer.transact(plan.statements())
         self._layout.apply(plan)
         return any(self._layout.overdue(now))
 
