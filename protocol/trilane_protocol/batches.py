@@ -60,19 +60,22 @@ def pack(offset: int, chunks: list[str]) -> list[Batch]:
     count = len(chunks)
     if not count:
         return []
+    # What is plainly too much is split before it is serialised, with some room for escapes.
+    if count > 1 and (length := sum(map(len, chunks))) > MAX_BATCH_BYTES:
+        return _pack_in_parts(offset, chunks, length + length // 4)
     array = jsontext.dumps(chunks)
     if len(array) - 2 > MAX_BATCH_BYTES:
         if count > 1:
-            parts = len(array) // MAX_BATCH_BYTES + 1
-            step = max(count // parts, 1)
-            return [
-                batch
-                for start in range(0, count, step)
-                for batch in pack(offset + start, chunks[start : start + step])
-            ]
+            return _pack_in_parts(offset, chunks, len(array))
         if len(array) > MAX_CHUNK_BYTES and not fits(chunks[0]):
             raise Refusal(Code.TOO_LARGE, f"a chunk is at most {MAX_CHUNK_BYTES} bytes; split it")
     return [Batch(offset, count, array[1:-1])]
+
+
+def _pack_in_parts(offset: int, chunks: list[str], size: int) -> list[Batch]:
+    step = max(len(chunks) // (size // MAX_BATCH_BYTES + 1), 1)
+    starts = range(0, len(chunks), step)
+    return [batch for at in starts for batch in pack(offset + at, chunks[at : at + step])]
 
 
 def merge(batches: Iterable[Batch]) -> Iterator[Batch]:

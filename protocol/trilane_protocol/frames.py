@@ -46,8 +46,8 @@ def encode(payload: object, lane: int = Lane.CONTROL, family: int = Family.RELAY
     return wrap(lane, family, jsontext.dumps(payload))
 
 
-def decode(frame: bytes | bytearray | memoryview) -> tuple[int, int, int, Any]:
-    """Return the lane, family, seq and payload, or raise ``Refusal``."""
+def unwrap(frame: bytes | bytearray) -> tuple[int, int, int, bytes | bytearray]:
+    """Return the lane, family, seq and unparsed payload, or raise ``Refusal``."""
     present = len(frame) - HEADER_BYTES
     if present < 0:
         if not frame:
@@ -67,7 +67,13 @@ def decode(frame: bytes | bytearray | memoryview) -> tuple[int, int, int, Any]:
             Code.TRUNCATED_PAYLOAD if length > present else Code.TRAILING_BYTES,
             f"the header announces {length} bytes of payload, but {present} follow",
         )
+    return lane, family, seq, frame[HEADER_BYTES:]
+
+
+def decode(frame: bytes | bytearray) -> tuple[int, int, int, Any]:
+    """The same, with the payload parsed."""
+    lane, family, seq, payload = unwrap(frame)
     try:
-        return lane, family, seq, jsontext.loads(frame[HEADER_BYTES:])
+        return lane, family, seq, jsontext.loads(payload)
     except ValueError:
         raise Refusal(Code.INVALID_PAYLOAD_JSON, "the payload is not UTF-8 JSON") from None

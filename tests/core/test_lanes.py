@@ -61,11 +61,12 @@ def bench():
 
 
 def test_control_then_interactive_then_bulk(bench):
-    bench.subscribe("bulk", 3)
-    assert bench.run(1) == ["bulk0"]
+    bench.subscribe("bulk", 30)
+    sent = len(bench.run(1))
+    assert 0 < sent < 30
     bench.subscribe("keys", 2, Lane.INTERACTIVE)
     bench.consumer.tell(b"reply ")
-    assert bench.run() == ["reply", "keys0", "keys1", "bulk1", "bulk2"]
+    assert bench.run() == ["reply", "keys0", "keys1", *(f"bulk{n}" for n in range(sent, 30))]
 
 
 def test_round_robin_within_a_lane(bench):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.wire import frame
-from trilane_protocol import requests
+from trilane_protocol import parser, requests
 from trilane_protocol.errors import Refusal
 
 PRODUCE = {"op": "produce", "stream": "s", "incarnation": 1, "seq": 0, "chunks": ["a"]}
@@ -14,7 +14,7 @@ CHECKPOINT = {"op": "checkpoint", "stream": "s", "cursor": "c", "offset": 0, "ep
 
 
 def parse(message):
-    (outcome,) = requests.parse([message])
+    (outcome,) = parser.parse([message])
     return outcome
 
 
@@ -62,6 +62,7 @@ def test_what_is_a_name(name):
         ({"op": "list", "limit": 0}, "invalid"),
         (PRODUCE | {"chunks": ["a", 1]}, "invalid"),
         (PRODUCE | {"chunks": "ab"}, "invalid"),
+        (PRODUCE | {"stream": "\ud83d"}, "invalid"),
         (PRODUCE | {"chunk": "a"}, "invalid"),
         (PRODUCE | {"chunks": ["a", "x" * (2**20 + 1)]}, "too-large"),
         (PRODUCE | {"chunks": ["é" * (2**19 + 1)]}, "too-large"),
@@ -126,7 +127,14 @@ NEAR_MISSES = [
         {"chunk": 1},
         {"chunk": "b" * 70_000},
     ),
-    *({"id": 1}, {"seq": 0}, {"epoch": 1}, {"op": "subscribe"}, {"chunk": "\ud83d"}),
+    *(
+        {"id": 1},
+        {"chunks": []},
+        {"seq": 0},
+        {"epoch": 1},
+        {"op": "subscribe"},
+        {"chunk": "\ud83d"},
+    ),
 ]
 
 
@@ -135,15 +143,21 @@ def test_a_run_of_base_produces_means_what_they_mean_one_by_one(payloads):
     def gist(outcomes):
         for outcome in outcomes:
             if isinstance(outcome, requests.Produce):
-                rest = outcome.stream, outcome.incarnation, outcome.seq, outcome.epoch, outcome.id
+                rest = (
+                    outcome.stream,
+                    outcome.incarnation,
+                    outcome.seq,
+                    outcome.epoch,
+                    outcome.id,
+                )
                 yield from ((c, rest) for batch in outcome.batches for c in batch.chunks())
             else:
                 yield repr(outcome)
 
     messages = [frame(payload) for payload in payloads]
-    assert list(gist(requests.parse(messages))) == list(gist(map(parse, messages)))
+    assert list(gist(parser.parse(messages))) == list(gist(map(parse, messages)))
 
 
 def test_a_run_of_base_produces_is_one_request():
-    (request,) = requests.parse([frame(BASE)] * 100)
+    (request,) = parser.parse([frame(BASE)] * 100)
     assert sum(batch.count for batch in request.batches) == 100

@@ -122,7 +122,7 @@ class Connection(asyncio.Protocol):
             # The loop would read this socket again and again before it looked at any other.
             self._read(False)
             self._loop.call_soon(self._pace)
-        elif self._session and not self._session.has_room:
+        elif (session := self._session) and (session.backed_up() or session.unheeding()):
             self._read(False)
 
     def _through_library(self, data: bytes | bytearray) -> None:
@@ -175,7 +175,8 @@ class Connection(asyncio.Protocol):
 
     def _pace(self) -> None:
         """Read only while the session can take more."""
-        self._read(self._session is None or self._session.has_room)
+        session = self._session
+        self._read(session is None or not (session.backed_up() or session.unheeding()))
 
     def _read(self, wanted: bool) -> None:
         if wanted != self._reading and not self.transport.is_closing():
@@ -228,7 +229,7 @@ class Connection(asyncio.Protocol):
     def _waiting_for_us(self) -> bool:
         """While our own slowness keeps us from reading, the peer's silence says nothing."""
         self._pace()
-        return self._session is not None and not self._reading and self._session.backed_up
+        return self._session is not None and not self._reading and self._session.backed_up()
 
     def _check_closed(self) -> None:
         """A stopping server goes on taking what is still arriving. Its own deadline ends that."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
-from trilane_protocol import requests
+from trilane_protocol import parser
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
 from trilane_protocol.frames import Family
@@ -85,7 +85,6 @@ class Session:
         #: By stream, the requests that wait for a lookup ahead of them.
         self._held: dict[str | None, deque[tuple[Request, int]]] = {}
 
-    @property
     def backed_up(self) -> bool:
         """Whether the server is behind with this client's requests."""
         pending = self._pending_bytes
@@ -93,18 +92,12 @@ class Session:
             pending > 0 and self._committer.pending_bytes > MAX_SERVER_PENDING_BYTES
         )
 
-    @property
-    def has_room(self) -> bool:
-        """Whether to read more requests."""
-        return not (self.consumer.unread_bytes > MAX_UNREAD_BYTES or self.backed_up)
-
-    @property
     def unheeding(self) -> bool:
         """Whether the client is behind with the server's replies."""
         return self.consumer.unread_bytes > MAX_UNREAD_BYTES
 
     def receive(self, messages: Sequence[bytes | bytearray]) -> None:
-        for request in requests.parse(messages):
+        for request in parser.parse(messages):
             if type(request) is Produce:
                 size = _PRODUCE_BYTES
                 for batch in request.batches:
@@ -256,7 +249,7 @@ class Session:
 
     async def _list(self, request: ListStreams) -> None:
         self._need_extensions()
-        if self.unheeding:
+        if self.unheeding():
             raise Refusal(Code.LIMIT, "too many earlier replies are still unread")
         found = await self._services.store.streams(request.prefix, request.after, request.limit + 1)
         entries, size = [], 0

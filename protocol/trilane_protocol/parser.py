@@ -1,0 +1,239 @@
+"""From messages to requests, checking every field."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Annotated, Final, Literal
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from . import fields, frames
+from .batches import pack
+from .errors import Code, Refusal
+from .fields import Payload, RequestId, integer, invalid, name, optional
+from .frames import Family, Lane
+from .limits import MAX_BATCH_BYTES, MAX_ID_LENGTH, MAX_INTEGER, MAX_LIST_LENGTH
+from .requests import (
+    Checkpoint,
+    End,
+    Grant,
+    ListStreams,
+    Open,
+    Ping,
+    Presence,
+    Produce,
+    Request,
+    Subscribe,
+    Unsubscribe,
+)
+from .states import PRODUCER_ENDINGS, Lifecycle
+
+_LANES: Final = {"bulk": Lane.BULK, "interactive": Lane.INTERACTIVE}
+_LIFECYCLES: Final = {str(lifecycle): lifecycle for lifecycle in Lifecycle}
+_ENDINGS: Final = {str(status): status for status in PRODUCER_ENDINGS}
+_PRESENCE: Final = (Family.REGISTER, Family.HEARTBEAT, Family.DEREGISTER)
+_RELAY: Final = int(Family.RELAY)
+
+
+def _writable_stream(payload: Payload) -> str:
+    stream = name(payload, "stream")
+    if stream[0] == "$":
+        raise Refusal(Code.FORBIDDEN, "stream names that start with $ belong to the server")
+    return stream
+
+
+def _open(payload: Payload, id: RequestId) -> Open:
+    return Open(
+        _writable_stream(payload),
+        name(payload, "key"),
+        optional(integer, payload, "incarnation"),
+        fields.epoch(payload),
+        fields.choice(payload, "lifecycle", _LIFECYCLES) if "lifecycle" in payload else None,
+        optional(fields.media_type, payload, "contentType"),
+        optional(fields.json_object, payload, "meta"),
+        id,
+    )
+
+
+_Integer = Annotated[int, Meta(ge=0, le=MAX_INTEGER)]
+
+
+class _Sent(Struct, gc=False):
+    """A produce as it is on the wire. Being nearly all of the traffic, it is checked by msgspec."""
+
+    op: Literal["produce"]
+    stream: str
+    incarnation: _Integer
+    chunks: list[str] | UnsetType = UNSET
+    chunk: str | UnsetType = UNSET
+    seq: _Integer | UnsetType = UNSET
+    epoch: _Integer | None = None
+    id: _Integer | Annotated[str, Meta(max_length=MAX_ID_LENGTH)] | None = None
+
+
+_PLAIN: Final = UNSET, UNSET, None, None
+_decode_sent: Final = msgspec.json.Decoder(_Sent).decode
+
+
+@lru_cache(maxsize=16_384)
+def _check_writable(stream: str) -> None:
+    _writable_stream({"stream": stream})
+
+
+def _produce(sent: _Sent) -> Produce:
+    _check_writable(sent.stream)
+    seq = None if sent.seq is UNSET else sent.seq
+    if sent.chunk is not UNSET and sent.chunks is UNSET:
+        chunks = [sent.chunk]
+    elif sent.chunk is UNSET and sent.chunks is not UNSET and seq is not None:
+        chunks = sent.chunks
+    else:
+        raise Refusal(Code.INVALID, "give either 'chunk', or 'chunks' and 'seq'")
+    batches = pack(seq or 0, chunks)
+    return Produce(sent.stream, sent.incarnation, seq, batches, sent.epoch, sent.id)
+
+
+def _converted_produce(payload: Payload, id: RequestId) -> Produce:
+    """For what msgspec would not decode directly: lone surrogates, or a mistake to be named."""
+    try:
+        known = {key: payload[key] for key in _Sent.__struct_fields__ if key in payload}
+        return _produce(msgspec.convert(known, _Sent))
+    except msgspec.ValidationError as error:
+        raise Refusal(Code.INVALID, str(error)) from None
+
+
+def _end(payload: Payload, id: RequestId) -> End:
+    return End(
+        _writable_stream(payload),
+        integer(payload, "incarnation"),
+        integer(payload, "seq"),
+        fields.choice(payload, "status", _ENDINGS),
+        optional(integer, payload, "exitCode"),
+        fields.epoch(payload),
+        id,
+    )
+
+
+def _checkpoint(payload: Payload, id: RequestId) -> Checkpoint:
+    return Checkpoint(
+        name(payload, "stream"),
+        name(payload, "cursor"),
+        integer(payload, "offset"),
+        integer(payload, "epoch"),
+        id,
+    )
+
+
+def _subscribe(payload: Payload, id: RequestId) -> Subscribe:
+    return Subscribe(
+        name(payload, "stream"),
+        optional(integer, payload, "from"),
+        optional(integer, payload, "last"),
+        optional(name, payload, "cursor"),
+        fields.epoch(payload),
+        fields.choice(payload, "lane", _LANES) if "lane" in payload else Lane.BULK,
+        optional(integer, payload, "credit") or 0,
+        id,
+    )
+
+
+def _list(payload: Payload, id: RequestId) -> ListStreams:
+    limit = optional(integer, payload, "limit")
+    if limit == 0:
+        raise invalid("limit", "at least 1")
+    return ListStreams(
+        fields.name_or_empty(payload, "prefix"),
+        fields.name_or_empty(payload, "after"),
+        min(limit or MAX_LIST_LENGTH, MAX_LIST_LENGTH),
+        id,
+    )
+
+
+_PARSERS: Final[dict[str, Callable[[Payload, RequestId], Request]]] = {
+    "open": _open,
+    "produce": _converted_produce,
+    "end": _end,
+    "checkpoint": _checkpoint,
+    "subscribe": _subscribe,
+    "credit": lambda p, id: Grant(optional(name, p, "stream"), integer(p, "credit"), id),
+    "unsubscribe": lambda p, id: Unsubscribe(name(p, "stream"), id),
+    "list": _list,
+    "ping": lambda p, id: Ping(id),
+}
+
+
+def _presence(family: int, payload: Payload) -> Presence:
+    instance = name(payload, "instance")
+    if family == Family.REGISTER and type(payload.get("capability")) is not dict:
+        raise invalid("capability", "an object")
+    return Presence(family, instance, fields.request_id(payload))
+
+
+def _request(family: int, payload: Payload) -> Request:
+    if family != _RELAY and family not in _PRESENCE:
+        raise Refusal(Code.UNSUPPORTED, f"this server takes no requests of family {family}")
+    if type(payload) is not dict:
+        raise Refusal(Code.INVALID, "the payload must be an object")
+    if family != _RELAY:
+        return _presence(family, payload)
+    op = payload.get("op")
+    if type(op) is not str or op not in _PARSERS:
+        raise invalid("op", "one of " + ", ".join(_PARSERS))
+    return _PARSERS[op](payload, fields.request_id(payload))
+
+
+def _parse_fully(message: bytes | bytearray) -> Request | Refusal:
+    payload = None
+    try:
+        _, family, _, payload = frames.decode(message)
+        return _request(family, payload)
+    except Refusal as refusal:
+        if type(payload) is dict:
+            if fields.is_name(payload.get("stream")):
+                refusal.details["stream"] = payload["stream"]
+            if fields.is_request_id(payload.get("id")):
+                refusal.details["id"] = payload["id"]
+        return refusal.with_traceback(None)
+
+
+def parse(messages: Sequence[bytes | bytearray]) -> list[Request | Refusal]:
+    """Decode messages. A ``Refusal`` carries its stream and id, where those could be read.
+
+    A base producer sends a message for each chunk. A run of those becomes one request.
+    """
+    parsed: list[Request | Refusal] = []
+    #: The latest request, if it is a base produce, and the chunks that will be added to it.
+    run: Produce | None = None
+    more: list[str] = []
+    request: Request | Refusal
+    for message in messages:
+        try:
+            _, family, _, payload = frames.unwrap(message)
+            if family != _RELAY:
+                raise ValueError
+            sent = _decode_sent(payload)
+            if (
+                run
+                and sent.chunk is not UNSET
+                and len(message) < MAX_BATCH_BYTES
+                and sent.stream == run.stream
+                and sent.incarnation == run.incarnation
+                and (sent.chunks, sent.seq, sent.epoch, sent.id) == _PLAIN
+            ):
+                more.append(sent.chunk)
+                continue
+            request = _produce(sent)
+        except (Refusal, ValueError, msgspec.DecodeError, RecursionError):
+            request = _parse_fully(message)
+        if run and more:
+            run.batches += pack(1, more)
+            more = []
+        parsed.append(request)
+        run = (
+            request
+            if type(request) is Produce and request.seq is request.epoch is request.id is None
+            else None
+        )
+    if run and more:
+        run.batches += pack(1, more)
+    return parsed
