@@ -132,7 +132,9 @@ class Trilane(System):
         return [*COMMAND, "serve", "--port", str(self.port), "--data", str(self.data)]
 
     def environment(self) -> dict[str, str]:
-        others = {key: value for key, value in os.environ.items() if not key.startswith("TRILANE_")}
+        # An installed copy has its bytecode, so this one may write it.
+        dropped = ("TRILANE_", "PYTHONDONTWRITEBYTECODE")
+        others = {key: value for key, value in os.environ.items() if not key.startswith(dropped)}
         return others | {"TRILANE_TOKEN": self.token, "TRILANE_URL": self.url}
 
     async def greet(self) -> None:

@@ -261,3 +261,12 @@ async def test_a_slow_viewer_of_many_streams_has_each_read_from_the_store_once(s
         received += len((await viewer.receive()).get("chunks", []))
         await agent.ask("list", limit=1)  # Time in which the server could read on.
     assert server.services.hub.statistics().store_reads == len(names)
+
+
+async def test_names_and_ids_stay_text(agent):
+    name = '%d %b "\\ é'
+    ack = await agent.ask("produce", stream=name, incarnation=1, seq=0, chunks=["%s"], id="%%d")
+    assert (ack["stream"], ack["id"]) == (name, "%%d")
+    await agent.send("subscribe", stream=name, credit=1)
+    messages = [await agent.receive() for _ in range(3)]
+    assert messages[-1] == {"stream": name, "offset": 0, "chunks": ["%s"]}

@@ -131,7 +131,9 @@ async def test_a_log_without_its_database(data):
 
 async def test_a_flipped_bit_is_never_served(data, path):
     await fill(data)
-    path.write_bytes(path.read_bytes().replace(b"..200\\n", b"..201\\n", 1))
+    async with opened(data) as store:
+        await do(store, produce(["the needle"]))
+    path.write_bytes(path.read_bytes().replace(b"the needle", b"the needld"))
     async with opened(data) as store:
         with pytest.raises(Damaged, match="checksum"):
             await contents(store, "s")
@@ -169,8 +171,10 @@ async def test_a_commit_is_one_journal_row_until_its_tails_are_old(data, path):
         assert not await store.tidy()
         assert (count(path, "journal"), count(path, "segments")) == (3, 0)
         time.now += layout.SEAL_AFTER_MS
+        assert await store.tidy()
+        assert count(path, "journal") == 3
         while await store.tidy():
-            assert count(path, "journal") == 3
+            pass
         assert (count(path, "journal"), count(path, "segments")) == (0, 100)
         assert [await contents(store, name) for name in names] == [["a", "b", "c"]] * 100
 
@@ -210,3 +214,17 @@ async def test_a_failed_commit_changes_nothing(data):
         await do(store, produce(["c"], 1))
     async with opened(data) as store:
         assert await contents(store) == ["a", "c"]
+
+
+async def test_the_room_that_the_journal_took_is_given_back(data, path):
+    time = StoreTime()
+    async with opened(data, time) as store:
+        for sealed_by in ("tidying", "closing"):
+            for _ in range(30):
+                await store.write([produce(["x" * 1000], stream=f"s{n}") for n in range(100)])
+            if sealed_by == "tidying":
+                time.now += layout.SEAL_AFTER_MS
+                while await store.tidy():
+                    pass
+                assert sql(path, "PRAGMA freelist_count") == [(0,)]
+    assert path.stat().st_size < 1.25 * 6_000_000

@@ -1,5 +1,6 @@
 """The command group, and how each kind of failure ends the process."""
 
+import gc
 import os
 import signal
 import sys
@@ -64,6 +65,7 @@ def _open_standard_descriptors() -> None:
 
 
 def main() -> NoReturn:
+    gc.freeze()  # What is loaded stays, and going through it at exit takes a tenth of a short run.
     _open_standard_descriptors()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.

@@ -15,6 +15,7 @@ from .party import Call, Party
 #: Credit counts chunks, so it is granted for about this many bytes of chunks like the last ones.
 WINDOW_BYTES: Final = 4 << 20
 _FIRST_CREDIT: Final = 256
+_TAKE_BYTES: Final = 256 << 10
 #: If chunks grow so much that this many bytes wait, the subscription is suspended.
 MAX_WAITING_BYTES: Final = 16 << 20
 #: What a chunk and a batch cost in memory beside their text.
@@ -162,8 +163,7 @@ class Receiver(Party):
             if self.link.trouble and not self._live:
                 self.worry(self.link.trouble)
             await self.wait()
-        arrival = self._arrivals.popleft()
-        self._waiting_bytes -= arrival.size + _PER_BATCH
+        arrival = self._take()
         self._taken = arrival.offset + len(arrival.texts)
         self._credit = max(WINDOW_BYTES * len(arrival.texts) // arrival.size, 2)
         if self._live:
@@ -175,6 +175,19 @@ class Receiver(Party):
             self._suspended = False
             self.attach()
         return arrival
+
+    def _take(self) -> Arrival:
+        """Several arrivals as one, since for a blocking caller each is a trip between threads."""
+        arrivals = self._arrivals
+        offset, texts, incarnation, size = arrivals.popleft()
+        count = 1
+        while arrivals and size < _TAKE_BYTES and arrivals[0].incarnation == incarnation:
+            more = arrivals.popleft()
+            texts += more.texts
+            size += more.size
+            count += 1
+        self._waiting_bytes -= size + count * _PER_BATCH
+        return Arrival(offset, texts, incarnation, size)
 
     async def _conclude(self) -> None:
         self._stop_ticking()

@@ -27,7 +27,7 @@ _WRITER_SETTINGS: Final = """
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA cache_size = -4096;
-    PRAGMA secure_delete = OFF;
+    PRAGMA secure_delete = FAST;
     PRAGMA journal_size_limit = 67108864;
 """
 _HANDOVER_SECONDS: Final = 0.001
@@ -78,6 +78,14 @@ def _commit(
         at_disk.set()
 
 
+def _shrink(connection: sqlite3.Connection, spare: int, step: int) -> bool:
+    (free,) = connection.execute("PRAGMA freelist_count").fetchone()
+    if free > spare:
+        # As a script, because it frees one page each time it is stepped.
+        connection.executescript(f"PRAGMA incremental_vacuum({min(step, free - spare)})")
+    return bool(free - step > spare)
+
+
 class Database(aiosqlite.Connection):
     """Each call is one trip to the connection's thread, which so never waits on a busy loop."""
 
@@ -117,6 +125,10 @@ class Database(aiosqlite.Connection):
         for statement in for_rows(template, keys):
             rows += await self.query(*statement)
         return rows
+
+    async def shrink(self, spare: int, step: int) -> bool:
+        """Give back up to ``step`` free pages beyond ``spare``, and say whether there are more."""
+        return await self._call(_shrink, spare, step)
 
     async def transact(self, statements: Sequence[Statement]) -> None:
         """Run the statements as one transaction, which is on disk when this returns."""

@@ -23,7 +23,7 @@ from ..operations import Operation, Outcome
 from ..transaction import Needs, Transaction
 from . import folder, journal, schema, segments, streams
 from .database import Database, Statement, for_rows, translate
-from .layout import Layout
+from .layout import MAX_JOURNAL_BYTES, Layout
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,9 @@ log = logging.getLogger(__name__)
 _SEALS_PER_COMMIT: Final = 4
 _SEALS_PER_TIDY: Final = 32
 _SEALS_AT_CLOSE: Final = 2048
+#: Free pages given back in one step of tidying, and at most when closing.
+_PAGES_PER_TIDY: Final = 32
+_PAGES_AT_CLOSE: Final = 4096
 #: Streams remembered beyond those with a tail.
 _SPARE_STREAMS: Final = 2048
 
@@ -117,8 +120,9 @@ class SQLiteStore(Store):
         try:
             while await self._seal(MAX_INTEGER, _SEALS_AT_CLOSE):
                 pass
+            await self._writer.shrink(0, _PAGES_AT_CLOSE)
         except StoreError as error:
-            log.warning("the journal is left for the next start to recover: %s", error)
+            log.warning("some housekeeping is left for the next start: %s", error)
         finally:
             await self._resources.aclose()
 
@@ -172,7 +176,11 @@ class SQLiteStore(Store):
 
     async def tidy(self) -> bool:
         self._evict()
-        return await self._seal(self._clock(), _SEALS_PER_TIDY)
+        if await self._seal(self._clock(), _SEALS_PER_TIDY):
+            return True
+        # While the journal is in use, it will soon want again the pages that it has let go.
+        spare = MAX_JOURNAL_BYTES // folder.PAGE_BYTES if self._layout.tails else 0
+        return await self._writer.shrink(spare, _PAGES_PER_TIDY)
 
     async def _seal(self, now: int, count: int) -> bool:
         """Seal some of the tails that are overdue at ``now``, and say whether more are."""
