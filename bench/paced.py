@@ -15,6 +15,9 @@ from . import machine, texts
 from .meter import Figures, Meter, percentiles
 from .systems.system import System
 
+#: Long enough to include what a server does with older chunks, such as Trilane's sealing.
+_SECONDS = 40
+
 
 @dataclass(frozen=True)
 class Fleet:
@@ -128,8 +131,8 @@ async def run(
     }
 
 
-async def fleet(system: System, scale: float, connections: int | None = None) -> Figures:
-    return await run(system, Fleet(seconds=10 * scale, connections=connections))
+async def gateway(system: System, scale: float) -> Figures:
+    return await run(system, Fleet(seconds=_SECONDS * scale, connections=10))
 
 
 async def lone(system: System, scale: float) -> Figures:
@@ -137,9 +140,8 @@ async def lone(system: System, scale: float) -> Figures:
     return figures | {"beyond_fsync": figures["p50"] - machine.fsync_ms(system.folder)}
 
 
-async def disk(system: System, scale: float) -> Figures:
-    """Long enough for whatever a server does with older chunks to begin."""
-    load = Fleet(seconds=45 * scale)
+async def fleet(system: System, scale: float) -> Figures:
+    load = Fleet(seconds=_SECONDS * scale)
     before = system.process.io_counters().write_bytes
     figures = await run(system, load)
     written = system.process.io_counters().write_bytes - before

@@ -90,12 +90,17 @@ WORKLOADS = [
     Workload(
         "fleet",
         paced.fleet,
-        [_per_cpu(times(2, Nats) & times(1.25, Redis)), Figure("p99", "ms at p99", at_most(10))],
+        [
+            _per_cpu(times(2, Nats) & times(1.25, Redis)),
+            Figure("p99", "ms at p99", at_most(10)),
+            Figure("written", "bytes written per token", at_most(1000)),
+            Figure("at_rest", "size at rest / payload", at_most(1.5)),
+        ],
         ALL,
     ),
     Workload(
         "gateway",
-        partial(paced.fleet, connections=10),
+        paced.gateway,
         [_per_cpu(times(2)), Figure("p99", "ms at p99")],
         ALL,
     ),
@@ -121,15 +126,6 @@ WORKLOADS = [
     _firehose("2KB", 100_000, 2000, "source"),
     _firehose("30KB", 10_000, 30_000, "log"),
     _firehose("1MB", 300, 1_000_000, "source"),
-    Workload(
-        "disk",
-        paced.disk,
-        [
-            Figure("written", "bytes written per token", at_most(1000)),
-            Figure("at_rest", "size at rest / payload", at_most(1.5)),
-        ],
-        ALL,
-    ),
     Workload("ping", isolation.ping_under_load, [Figure("p99", "ms at p99", at_most(10))]),
     Workload("overtaking", isolation.overtaking, [Figure("slowest", "ms at worst", at_most(300))]),
     Workload("stalled", isolation.stalled, [Figure("growth", "MB more memory", at_most(100))]),

@@ -232,4 +232,5 @@ class Relay(RuleBasedStateMachine):
 
 def test_the_relay_agrees_with_its_model(monkeypatch):
     monkeypatch.setattr(layout, "SEAL_BYTES", 500)
+    monkeypatch.setattr(layout, "_SEAL_SPREAD", 200)
     run_state_machine_as_test(Relay, settings=settings(max_examples=25, stateful_step_count=80))

@@ -2,6 +2,7 @@ import shutil
 import sqlite3
 import stat
 from contextlib import asynccontextmanager, closing
+from itertools import pairwise
 
 import pytest
 
@@ -228,3 +229,25 @@ async def test_the_room_that_the_journal_took_is_given_back(data, path):
                     pass
                 assert sql(path, "PRAGMA freelist_count") == [(0,)]
     assert path.stat().st_size < 1.25 * 6_000_000
+
+
+@pytest.mark.parametrize("size", [40, 900], ids=["by age", "by size"])
+async def test_streams_that_began_together_are_not_sealed_all_at_once(data, path, size):
+    time, sealed = StoreTime(), [0]
+    async with opened(data, time) as store:
+        for commit in range(800):
+            time.now += 50 if size == 40 else 1
+            names = range(commit % 10, 100, 10)
+            await store.write([produce(["x" * size], stream=f"s{n}") for n in names])
+            sealed.append(count(path, "segments"))
+    assert sealed[-1] >= 100
+    assert max(after - before for before, after in pairwise(sealed)) <= 3
+
+
+async def test_many_streams_keep_the_journal_within_twice_its_limit(data, path, monkeypatch):
+    monkeypatch.setattr(layout, "MAX_JOURNAL_BYTES", 1_000_000)
+    async with opened(data, StoreTime()) as store:
+        for commit in range(100):
+            names = range(commit % 20, 2000, 20)
+            await store.write([produce(["x" * 800], stream=f"s{n}") for n in names])
+            assert sql(path, "SELECT sum(length(entries)) FROM journal")[0][0] < 2_000_000

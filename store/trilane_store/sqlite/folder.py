@@ -12,7 +12,8 @@ from ..errors import Damaged, StoreError
 from . import schema
 
 DATABASE: Final = "trilane.db"
-PAGE_BYTES: Final = 16384
+#: Larger pages make bulk writes and replay a tenth quicker, and double what a token writes to disk.
+PAGE_BYTES: Final = 8192
 
 #: Checking every page takes time in proportion to size, so only files up to this size get it at
 #: start. In larger ones, damage is found by SQLite and by our checksums when it is read.

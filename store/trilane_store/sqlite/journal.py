@@ -5,7 +5,7 @@ its tail, are durable in the journal and readable from memory, and move to a seg
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Final
 
 from trilane_protocol.batches import Batch
@@ -15,8 +15,8 @@ from .checksum import checksum
 from .database import Row, Statement
 from .segments import STAMP
 
-#: Before each batch's body: its stream id, offset, count and size.
-ENTRY: Final = struct.Struct("<QQII")
+#: Before each batch's body: its stream id, offset, count and size. Larger ones go to segments.
+ENTRY: Final = struct.Struct("<QQHH")
 
 SELECT: Final = "SELECT position, committed_at, checksum, entries FROM journal ORDER BY position"
 
@@ -50,6 +50,11 @@ class Tail:
 def insert(position: int, now: int, entries: bytes) -> Statement:
     row = position, now, checksum(b"%d" % now, entries), entries
     return "INSERT INTO journal VALUES (?, ?, ?, ?)", row
+
+
+def extent(rows: Sequence[Row]) -> tuple[int, int]:
+    """The position of the first row, and that of the row to come."""
+    return (rows[0][0], rows[-1][0] + len(rows[-1][3])) if rows else (0, 0)
 
 
 def entries_of(row: Row) -> Iterator[tuple[int, Batch]]:

@@ -22,10 +22,14 @@ from .journal import ENTRY, Tail
 #: A tail is sealed at this size or age, or when its stream ends.
 SEAL_BYTES: Final = 32 << 10
 SEAL_AFTER_MS: Final = 30_000
-#: The oldest tails are sealed early beyond these, which bounds memory and recovery time.
-MAX_JOURNAL_BYTES: Final = 24 << 20
+#: Each stream's size is up to this much more, so that streams in step do not all seal at once.
+_SEAL_SPREAD: Final = 16 << 10
+#: Beyond these the oldest tails are sealed early, the quicker the further beyond. That keeps memory
+#: and the work of recovery within twice as much, without a burst that would hold up commits.
+MAX_JOURNAL_BYTES: Final = 16 << 20
 MAX_TAILS: Final = 20_000
-
+#: How much of the journal that is no longer needed is deleted for each seal that is allowed.
+_DROP_BYTES: Final = 256 << 10
 
 _TRIM: Final = "DELETE FROM segments WHERE stream = ? AND end_offset <= ?"
 _DROP_JOURNAL: Final = "DELETE FROM journal WHERE position < ?"
@@ -40,6 +44,7 @@ class Plan(Struct):
     now: int
     #: What the tails gain, and the ids of the streams that are left with no tail.
     journalled: list[Change] = field(default_factory=list)
+    journal_start: int = 0
     journal_bytes: int = 0
     sealed: set[int] = field(default_factory=set)
 
@@ -85,7 +90,9 @@ class Plan(Struct):
 
 
 class Layout:
-    def __init__(self, tails: dict[int, Tail], position: int) -> None:
+    def __init__(self, tails: dict[int, Tail], start: int, position: int) -> None:
+        """The journal's rows run from ``start`` up to ``position``."""
+        self._start = start
         #: By stream id, oldest first.
         self.tails = OrderedDict(tails)
         self._position = position
@@ -102,6 +109,21 @@ class Layout:
                 return
             yield stream_id
 
+    def is_tidy(self, now: int) -> bool:
+        return not any(self.overdue(now)) and self._start == self._needed_from(set())
+
+    def _needed_from(self, sealed: set[int]) -> int:
+        for stream_id, tail in self.tails.items():
+            if stream_id not in sealed:
+                return tail.position
+        return self._position
+
+    def _catching_up(self) -> int:
+        """How many more tails to seal in this commit because the journal is too large."""
+        count = len(self.tails)
+        excess = max((self._position - self._start) / MAX_JOURNAL_BYTES, count / MAX_TAILS) - 1
+        return int(max(count, 64) * excess / 8) if excess > 0 else 0
+
     def plan(
         self, known: Mapping[str, Stream], changes: Mapping[int, Change], now: int, seals: int
     ) -> Plan:
@@ -110,10 +132,8 @@ class Layout:
         ``known`` has the committed state of every stream with a tail.
         """
         plan, tails = Plan(now), self.tails
-        # Sealing keeps pace with the streams that may be starting a tail.
-        overdue = list(
-            islice(self.overdue(now), seals + len(changes) - sum(map(tails.__contains__, changes)))
-        )
+        seals += self._catching_up()
+        overdue = list(islice(self.overdue(now), seals))
         plan.sealed.update(overdue)
         resting = [known[tails[i].name] for i in overdue if i not in changes]
         entries: list[bytes] = []
@@ -126,7 +146,10 @@ class Layout:
             revised = stream.revision != change.before.revision
             if revised:
                 plan.revise(change)
-            if size >= SEAL_BYTES or stream.id in plan.sealed:
+            full = size >= SEAL_BYTES and not (
+                tail and size < SEAL_BYTES + stream.id * 6151 % _SEAL_SPREAD
+            )
+            if full or stream.id in plan.sealed:
                 plan.seal(stream, tail, batches)
                 continue
             if batches:
@@ -137,9 +160,9 @@ class Layout:
             if revised:
                 unsealed = (tail.count if tail else 0) + sum(batch.count for batch in batches)
                 plan.stream_rows.append(streams.to_row(stream, stream.next_offset - unsealed))
-        if plan.sealed and next(iter(tails), None) in plan.sealed:
-            kept = (tail.position for i, tail in tails.items() if i not in plan.sealed)
-            plan.last.append((_DROP_JOURNAL, (next(kept, self._position),)))
+        plan.journal_start = min(self._needed_from(plan.sealed), self._start + seals * _DROP_BYTES)
+        if plan.journal_start > self._start:
+            plan.last.append((_DROP_JOURNAL, (plan.journal_start,)))
         if entries:
             row = b"".join(entries)
             plan.journal_bytes = len(row)
@@ -158,4 +181,5 @@ class Layout:
                 tails[stream.id] = tail
             for batch in change.batches:
                 tail.add(batch, now)
+        self._start = plan.journal_start
         self._position += plan.journal_bytes

@@ -28,8 +28,8 @@ from .layout import MAX_JOURNAL_BYTES, Layout
 log = logging.getLogger(__name__)
 
 #: Overdue tails sealed alongside a commit, in one step of tidying, and in one step of closing.
-_SEALS_PER_COMMIT: Final = 4
-_SEALS_PER_TIDY: Final = 32
+_SEALS_PER_COMMIT: Final = 1
+_SEALS_PER_TIDY: Final = 4
 _SEALS_AT_CLOSE: Final = 2048
 #: Free pages given back in one step of tidying, and at most when closing.
 _PAGES_PER_TIDY: Final = 32
@@ -112,7 +112,7 @@ class SQLiteStore(Store):
                 raise Damaged(str(error)) from error
             writer = await Database.writer(path, "")
             writers.push_async_callback(writer.close)
-            layout = Layout(tails, rows[-1][0] + len(rows[-1][3]) if rows else 0)
+            layout = Layout(tails, *journal.extent(rows))
             last_id = ids[0][0] if ids else 0
             return cls(resources.pop_all(), reader, writer, known, layout, last_id, clock)
 
@@ -183,11 +183,11 @@ class SQLiteStore(Store):
         return await self._writer.shrink(spare, _PAGES_PER_TIDY)
 
     async def _seal(self, now: int, count: int) -> bool:
-        """Seal some of the tails that are overdue at ``now``, and say whether more are."""
+        """Seal some of the tails that are overdue at ``now``, and say whether more is due."""
         plan = self._layout.plan(self._known, {}, now, count)
         await self._writer.transact(plan.statements())
         self._layout.apply(plan)
-        return any(self._layout.overdue(now))
+        return not self._layout.is_tidy(now)
 
     # Reading
 
