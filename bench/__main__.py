@@ -4,6 +4,7 @@ import contextlib
 import json
 import resource
 import secrets
+import sys
 from pathlib import Path
 
 import click
@@ -16,7 +17,7 @@ from . import machine, paced, report, texts
 from .runner import run_once, supervised
 from .sockets import BenchError
 from .systems.trilane import Trilane
-from .workloads import ALL, PEERS, WORKLOADS
+from .workloads import ALL, MAIN, PEERS, WORKLOADS
 
 _NAMES = [workload.name for workload in WORKLOADS]
 _POSITIVE = click.FloatRange(0, min_open=True)
@@ -32,8 +33,11 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-@main.command(epilog=f"Workloads: {', '.join(_NAMES)}.")
-@click.argument("names", nargs=-1, type=click.Choice(_NAMES), metavar="[WORKLOAD]...")
+@main.command(
+    epilog=f"By default: {', '.join(_NAMES[: len(MAIN)])}. "
+    f"With `all`, or by name, also: {', '.join(_NAMES[len(MAIN) :])}."
+)
+@click.argument("names", nargs=-1, type=click.Choice([*_NAMES, "all"]), metavar="[WORKLOAD]...")
 @click.option(
     "--runs", default=3, type=click.IntRange(1), help="Runs of each workload on each system."
 )
@@ -52,6 +56,10 @@ def main() -> None:
 )
 def suite(names: tuple[str, ...], runs: int, scale: float, peers: bool, out: Path) -> None:
     """Start each server on loopback, and run the same workloads on each in turn."""
+    if sys.platform != "linux":
+        raise click.ClickException(
+            "the suite reads the servers' CPU and disk use as Linux gives them"
+        )
     out.mkdir(parents=True, exist_ok=True)
     absent = [peer for peer in PEERS if peers and not peer.path()]
     left_out = absent if peers else PEERS
@@ -68,7 +76,7 @@ def suite(names: tuple[str, ...], runs: int, scale: float, peers: bool, out: Pat
     }
     for line in about["missing"]:
         click.echo(line, err=True)
-    chosen = [workload for workload in WORKLOADS if workload.name in (names or _NAMES)]
+    chosen = [w for w in WORKLOADS if w.name in names or "all" in names] or MAIN
     # Systems alternate, so that a noisy minute does not fall on one of them alone.
     jobs = [(w, s) for w in chosen for _ in range(runs) for s in w.systems if s not in left_out]
     results = {}

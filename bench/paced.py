@@ -15,9 +15,6 @@ from . import machine, texts
 from .meter import Figures, Meter, percentiles
 from .systems.system import System
 
-#: Long enough to include what a server does with older chunks, such as Trilane's sealing.
-_SECONDS = 40
-
 
 @dataclass(frozen=True)
 class Fleet:
@@ -124,15 +121,14 @@ async def run(
         "chunks": count,
         "rate": count / meter.seconds,
         "deliveries": fleet.viewers * len(load.chunks) / meter.seconds,
-        # The kernel counts CPU time in ticks, so a very short run can seem to take none.
-        "per_cpu": count / max(meter.server_cpu, 0.01),
+        "per_cpu": count / meter.server_cpu,
         **percentiles(load.latencies or [0]),
         **meter.loads(),
     }
 
 
 async def gateway(system: System, scale: float) -> Figures:
-    return await run(system, Fleet(seconds=_SECONDS * scale, connections=10))
+    return await run(system, Fleet(seconds=10 * scale, connections=10))
 
 
 async def lone(system: System, scale: float) -> Figures:
@@ -141,7 +137,8 @@ async def lone(system: System, scale: float) -> Figures:
 
 
 async def fleet(system: System, scale: float) -> Figures:
-    load = Fleet(seconds=_SECONDS * scale)
+    """Long enough to include what a server does with older chunks, such as Trilane's sealing."""
+    load = Fleet(seconds=40 * scale)
     before = system.process.io_counters().write_bytes
     figures = await run(system, load)
     written = system.process.io_counters().write_bytes - before

@@ -78,7 +78,7 @@ _HOSE = partial(throughput.firehose, count=1_000_000)
 #: Two runs of one thing differ by this much, so no more than this counts as no worse.
 _NO_WORSE = at_most(1.2)
 
-WORKLOADS = [
+MAIN = [
     Workload("firehose", _HOSE, [_rate(times(4))], ALL),
     Workload(
         "fan-out",
@@ -120,6 +120,9 @@ WORKLOADS = [
         [Figure("p50", "ms at p50"), Figure("beyond_fsync", "ms beyond one fsync", at_most(1))],
         ALL,
     ),
+]
+WORKLOADS = [
+    *MAIN,
     _firehose("5B", 1_000_000, 5, "source"),
     _firehose("log", 500_000, 200, "log"),
     _firehose("non-ascii", 500_000, 100, "non-ascii"),

@@ -14,6 +14,8 @@ from bench.sockets import BenchError
 from bench.systems.trilane import TrilaneBase
 from tests.support.processes import trilane
 
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the suite needs Linux")
+
 
 def needs(system):
     return pytest.mark.skipif(not system.path(), reason=f"{system.program} is not installed")
@@ -25,11 +27,12 @@ def bench(*arguments, **options):
     return subprocess.run(command, cwd=root, capture_output=True, text=True, **options)
 
 
+@on_linux
 @needs(workloads.Redis)
 @needs(workloads.Nats)
 @pytest.mark.timeout(400)
 def test_the_whole_suite_in_miniature(tmp_path):
-    result = bench("suite", "--runs", "1", "--scale", "0.005", "--out", tmp_path / "out")
+    result = bench("suite", "all", "--runs", "1", "--scale", "0.005", "--out", tmp_path / "out")
     assert result.returncode == 0, result.stderr
     saved = json.loads((tmp_path / "out/results.json").read_text())
     assert list(saved["systems"]) == ["Trilane", "Redis", "JetStream"]
@@ -40,6 +43,7 @@ def test_the_whole_suite_in_miniature(tmp_path):
     assert len(list((tmp_path / "out").iterdir())) == 3
 
 
+@on_linux
 def test_a_missing_peer_is_named(tmp_path):
     options = ("--runs", "1", "--scale", "0.002", "--out", tmp_path / "out")
     result = bench("suite", "replay", *options, env={"PATH": "", "HOME": str(tmp_path)})

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import shutil
 import socket
 import subprocess
@@ -139,8 +140,9 @@ class System:
         return await self.start()
 
     def cpu_seconds(self) -> float:
-        """Of all its threads and children, in the kernel and out of it."""
-        return sum(self.process.cpu_times()[:4]) if self.process else 0.0
+        """Of all its threads, in the kernel and out of it."""
+        # The id that clock_getcpuclockid gives on Linux. psutil counts only in steps of 10 ms.
+        return time.clock_gettime(~self.process.pid << 3 | 2) if self.process else math.nan
 
     def memory(self) -> int:
         return self.process.memory_info().rss
