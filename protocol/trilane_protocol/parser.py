@@ -58,7 +58,7 @@ def _open(payload: Payload, id: RequestId) -> Open:
 _Integer = Annotated[int, Meta(ge=0, le=MAX_INTEGER)]
 
 
-class _Sent(Struct, gc=False):
+class _Sent(Struct, gc=False, forbid_unknown_fields=True):
     """A produce as it is on the wire. Being nearly all of the traffic, it is checked by msgspec."""
 
     op: Literal["produce"]
@@ -94,12 +94,14 @@ def _produce(sent: _Sent) -> Produce:
 
 
 def _converted_produce(payload: Payload, id: RequestId) -> Produce:
-    """For what msgspec would not decode directly: lone surrogates, or a mistake to be named."""
+    """For what msgspec would not decode directly: surrogates, unknown fields or a mistake."""
     try:
         known = {key: payload[key] for key in _Sent.__struct_fields__ if key in payload}
         return _produce(msgspec.convert(known, _Sent))
     except msgspec.ValidationError as error:
         raise Refusal(Code.INVALID, str(error)) from None
+    except UnicodeEncodeError:  # msgspec could not put the mistake into words.
+        raise Refusal(Code.INVALID, "a field that takes no string holds one") from None
 
 
 def _end(payload: Payload, id: RequestId) -> End:

@@ -62,7 +62,7 @@ def test_what_is_a_name(name):
         ({"op": "list", "limit": 0}, "invalid"),
         (PRODUCE | {"chunks": ["a", 1]}, "invalid"),
         (PRODUCE | {"chunks": "ab"}, "invalid"),
-        (PRODUCE | {"stream": "\ud83d"}, "invalid"),
+        *((PRODUCE | {key: "\ud83d"}, "invalid") for key in [*PRODUCE, "epoch"]),
         (PRODUCE | {"chunk": "a"}, "invalid"),
         (PRODUCE | {"chunks": ["a", "x" * (2**20 + 1)]}, "too-large"),
         (PRODUCE | {"chunks": ["é" * (2**19 + 1)]}, "too-large"),
@@ -99,7 +99,12 @@ def test_a_refusal_names_the_request():
 
 
 json_values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text(st.characters())
+    | st.just("\ud83d"),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
     max_leaves=5,
 )
@@ -161,3 +166,10 @@ def test_a_run_of_base_produces_means_what_they_mean_one_by_one(payloads):
 def test_a_run_of_base_produces_is_one_request():
     (request,) = parser.parse([frame(BASE)] * 100)
     assert sum(batch.count for batch in request.batches) == 100
+
+
+def test_a_produce_may_have_unknown_fields_but_they_must_be_json():
+    assert parse(frame(PRODUCE | {"new": [1], "id": "\ud83d"})).id == "\ud83d"
+    assert (
+        parse(frame(PRODUCE | {"new": "?"}).replace(b"?", b"\xff")).code == "invalid-payload-json"
+    )

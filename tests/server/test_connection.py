@@ -293,3 +293,14 @@ async def test_nothing_after_a_wrong_frame_or_a_close_is_taken(server, frames, c
     assert await close_code(wire) == code
     await server.services.committer.settled()
     assert await contents(server.services.store) == ["before"]
+
+
+async def test_a_flood_of_control_frames_takes_turns_with_other_connections(server):
+    flooder, other = await server.wire(extended=False), await server.wire()
+    pongs = b"\x8a\x80\0\0\0\0" * 20_000
+    flooder.socket.transport.write(pongs + unmasked(base_produce("last")))
+    turns = 0
+    while not server.disk.groups:
+        await other.ask("ping")
+        turns += 1
+    assert turns > 10

@@ -270,3 +270,27 @@ async def test_names_and_ids_stay_text(agent):
     await agent.send("subscribe", stream=name, credit=1)
     messages = [await agent.receive() for _ in range(3)]
     assert messages[-1] == {"stream": name, "offset": 0, "chunks": ["%s"]}
+
+
+async def test_more_viewers_at_once_than_there_is_room_for_pages(server):
+    await server.restart(bounds=hub.Bounds(backlog=1 << 20))
+    agent, viewers = await server.wire(), [await server.wire() for _ in range(100)]
+    for number in range(100):
+        await agent.produce(f"s{number}", ["x"])
+    for number, viewer in enumerate(viewers):
+        await viewer.send("subscribe", stream=f"s{number}", credit=1)
+    assert [await viewer.chunks(1) for viewer in viewers] == [["x"]] * 100
+    assert server.services.hub.statistics().store_reads == 100
+
+
+@pytest.mark.parametrize("lane", ["bulk", "interactive"])
+async def test_replays_on_one_connection_take_turns(server, agent, lane):
+    for name in "ab":
+        await agent.fill(name, numbered(2000, size=5000))
+    await agent.produce("c", ["x"])
+    viewer, before = await server.wire(max_queue=1), 0
+    for name in "abc":
+        await viewer.send("subscribe", stream=name, lane=lane, credit=9999)
+    while (message := await viewer.receive()).get("chunks") != ["x"]:
+        before += message.size
+    assert before < 5 << 20  # Of 20 MB.

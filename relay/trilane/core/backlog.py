@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Final
 
 from trilane_protocol.batches import Batch
 from trilane_protocol.errors import Code, Refusal
-from trilane_protocol.frames import Lane
 from trilane_store.errors import StoreError
 from trilane_store.interface import Store
 
@@ -29,8 +28,8 @@ log = logging.getLogger(__name__)
 #: A subscription's reads start small, and double for as long as it uses all of each.
 FIRST_READ_BYTES: Final = 64 << 10
 MAX_READ_BYTES: Final = 1 << 20
-#: How many of one consumer's subscriptions may have a page that they have not used up. More would
-#: only push each other's pages out, when the consumer is slow.
+#: How many of a consumer's subscriptions in one lane may have a page that is not used up. More
+#: would only push each other's pages out, when the consumer is slow.
 _SERVED_AT_ONCE: Final = 2
 
 
@@ -39,7 +38,10 @@ class _Line:
     """One consumer's subscriptions that are behind."""
 
     served: set[Subscription] = field(default_factory=set)
-    waiting: OrderedDict[Subscription, None] = field(default_factory=OrderedDict)
+    #: By lane.
+    waiting: defaultdict[int, OrderedDict[Subscription, None]] = field(
+        default_factory=lambda: defaultdict(OrderedDict)
+    )
 
 
 class Backlog:
@@ -61,9 +63,7 @@ class Backlog:
             return
         line = self._lines.setdefault(subscription.consumer, _Line())
         line.served.discard(subscription)
-        line.waiting[subscription] = None
-        if subscription.lane == Lane.INTERACTIVE:
-            line.waiting.move_to_end(subscription, last=False)
+        line.waiting[subscription.lane][subscription] = None
         subscription.behind = True
         self._admit(subscription.consumer, line)
 
@@ -72,18 +72,15 @@ class Backlog:
         subscription.behind = False
         line = self._lines[subscription.consumer]
         line.served.discard(subscription)
-        line.waiting.pop(subscription, None)
+        line.waiting[subscription.lane].pop(subscription, None)
         self._admit(subscription.consumer, line)
 
     def _admit(self, consumer: Consumer, line: _Line) -> None:
-        while line.waiting:
-            subscription = next(iter(line.waiting))
-            # Bulk subscriptions that have their turn must not keep an interactive one waiting.
-            if sum(other.lane <= subscription.lane for other in line.served) >= _SERVED_AT_ONCE:
-                break
-            del line.waiting[subscription]
-            line.served.add(subscription)
-            self._waiting[subscription] = None
+        for lane, waiting in line.waiting.items():
+            while waiting and sum(other.lane == lane for other in line.served) < _SERVED_AT_ONCE:
+                subscription, _ = waiting.popitem(last=False)
+                line.served.add(subscription)
+                self._waiting[subscription] = None
         if not line.served:
             del self._lines[consumer]
         if self._waiting and (self._task is None or self._task.done()):
@@ -108,6 +105,9 @@ class Backlog:
             self._waiting.pop(subscription, None)
             if not subscription.closed:
                 subscription.wake()
+            # A read from the store's memory never waits. Its page must be sent before many more
+            # reads have pushed it out.
+            await asyncio.sleep(0)
 
     async def _read(self, subscription: Subscription) -> None:
         feed, offset = subscription.feed, subscription.offset

@@ -36,7 +36,7 @@ _SILENT_INTERVALS: Final = 3
 #: The kernel holds about this much that it has not yet sent, so little is ahead of a control frame.
 _UNSENT_BYTES: Final = 16 << 10
 
-_MESSAGES_PER_TURN: Final = 256
+_FRAMES_PER_TURN: Final = 256
 
 _OPEN: Final = State.OPEN
 
@@ -60,11 +60,11 @@ class Connection(asyncio.Protocol):
         )
         self._session: Session | None = None
         self._fragments: bytearray | None = None
-        #: The start of a frame, and the size at which to look at it again.
+        #: Input that is not yet handled, and the size that its first frame needs it to have.
         self._partial: bytearray | None = None
         self._partial_size = 0
         self._reading = True
-        self._closing = False
+        self._closing = self._giving_way = False
         #: Intervals since the last sign of life, and the bytes unsent at the last check.
         self._silence = self._unsent = 0
         self._timer = self._loop.call_later(keepalive, self._check_life)
@@ -97,33 +97,46 @@ class Connection(asyncio.Protocol):
             if len(self._partial) < self._partial_size:
                 return
             data, self._partial = self._partial, None
-        at = count = 0
         try:
-            while at < len(data) and (session := self._session):
-                messages: list[bytes] = []
-                at, end = framing.scan(data, at, messages if self._fragments is None else None)
-                if messages:
-                    session.receive(messages)
-                    count += len(messages)
-                if end > len(data):
-                    self._partial, self._partial_size = bytearray(data[at:]), end - at
-                    break
-                if at < end:
-                    self._through_library(data[at:end])
-                    at = end
-            else:
-                if at < len(data):
-                    self._through_library(data[at:])
+            busy = self._take(data)
         except Exception:
             log.exception("a request could not be handled")
             self._fail(Close.SERVER_FAULT, "internal error")
             self._flush()
-        if count > _MESSAGES_PER_TURN:
+            return
+        if busy:
             # The loop would read this socket again and again before it looked at any other.
+            self._giving_way = True
             self._read(False)
-            self._loop.call_soon(self._pace)
+            self._loop.call_soon(self._go_on)
         elif (session := self._session) and (session.backed_up() or session.unheeding()):
             self._read(False)
+
+    def _take(self, data: bytes | bytearray) -> bool:
+        """Handle frames, keep the rest for later, and say whether there were many."""
+        at = count = 0
+        while at < len(data):
+            if self._session is None:
+                self._through_library(data[at:])
+                break
+            messages: list[bytes] = []
+            at, end = framing.scan(data, at, messages if self._fragments is None else None)
+            if messages:
+                self._session.receive(messages)
+                count += len(messages)
+            if at < end:
+                if end > len(data) or count > _FRAMES_PER_TURN:
+                    self._partial, self._partial_size = bytearray(data[at:]), end - at
+                    break
+                self._through_library(data[at:end])
+                at, count = end, count + 1
+        return count > _FRAMES_PER_TURN
+
+    def _go_on(self) -> None:
+        self._giving_way = False
+        if self._partial and self._session:
+            self.data_received(b"")
+        self._pace()
 
     def _through_library(self, data: bytes | bytearray) -> None:
         """The handshake, a frame that is not a whole binary message, or what follows a close."""
@@ -176,7 +189,8 @@ class Connection(asyncio.Protocol):
     def _pace(self) -> None:
         """Read only while the session can take more."""
         session = self._session
-        self._read(session is None or not (session.backed_up() or session.unheeding()))
+        full = session is not None and (session.backed_up() or session.unheeding())
+        self._read(not (full or self._giving_way))
 
     def _read(self, wanted: bool) -> None:
         if wanted != self._reading and not self.transport.is_closing():
