@@ -2,9 +2,12 @@
 
 import contextlib
 import json
+import math
 import resource
 import secrets
+import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -14,20 +17,32 @@ from tqdm import tqdm
 from trilane import TrilaneError
 
 from . import machine, paced, report, texts
+from .meter import Figures
 from .runner import run_once, supervised
 from .sockets import BenchError
 from .systems.trilane import Trilane
 from .workloads import ALL, MAIN, PEERS, WORKLOADS
 
 _NAMES = [workload.name for workload in WORKLOADS]
-_POSITIVE = click.FloatRange(0, min_open=True)
-#: The generator holds one agent's chunks in memory, twice.
-_MAX_AGENT_BYTES = 1 << 30
+#: Of the text that the generator holds, to send and to compare with.
+_MAX_TEXT_BYTES = 2 << 30
+
+
+class _Finite(click.FloatRange):
+    def convert(self, value, param, ctx) -> float:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
 
 
 @click.group(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
 def main() -> None:
     """Measure Trilane beside its peers, or load a Trilane that is running."""
+    for number in (signal.SIGTERM, signal.SIGHUP):  # Clean up as after Ctrl-C.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     with contextlib.suppress(ValueError, OSError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
@@ -44,7 +59,7 @@ def main() -> None:
 @click.option(
     "--scale",
     default=1.0,
-    type=click.FloatRange(0.001),
+    type=_Finite(0.001),
     help="Make each workload smaller or larger.",
 )
 @click.option("--peers/--no-peers", default=True, help="Whether to run Redis and NATS too.")
@@ -60,12 +75,15 @@ def suite(names: tuple[str, ...], runs: int, scale: float, peers: bool, out: Pat
         raise click.ClickException(
             "the suite reads the servers' CPU and disk use as Linux gives them"
         )
-    out.mkdir(parents=True, exist_ok=True)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise click.ClickException(f"cannot make {out}: {error.strerror}") from error
     absent = [peer for peer in PEERS if peers and not peer.path()]
     left_out = absent if peers else PEERS
     about = {
         "machine": machine.describe(out),
-        "runs": runs,
+        "complete": False,
         "scale": scale,
         "systems": {
             s.name: {"version": s.version(), "ack": s.ack} for s in ALL if s not in left_out
@@ -87,12 +105,48 @@ def suite(names: tuple[str, ...], runs: int, scale: float, peers: bool, out: Pat
                 figures = uvloop.run(run_once(workload, system, scale, out.absolute()))
                 results.setdefault(workload.name, {}).setdefault(system.name, []).append(figures)
                 progress.update()
+        about["complete"] = True
     except BenchError as error:
         raise click.ClickException(str(error)) from error
     finally:
         if results:
             click.echo(report.write(out, chosen, results, about))
             click.echo(f"The table, its JSON and a chart are in {out}", err=True)
+
+
+async def _load(url: str, fleet: paced.Fleet) -> Figures:
+    async def with_own_connections(work, seconds: float):
+        system = Trilane(Path(), url)
+        return await supervised(system, work(system), seconds)
+
+    def opening(system: Trilane):
+        return system.ask_each(
+            "open", {name: {"key": "bench", "lifecycle": "ephemeral"} for name in fleet.names}
+        )
+
+    async def ending(system: Trilane) -> None:
+        # Opening again with the same key says how much each stream has.
+        ends = {
+            reply["stream"]: {
+                "incarnation": 1,
+                "seq": reply["seq"],
+                "status": "completed" if reply["seq"] == fleet.chunks else "cancelled",
+            }
+            for reply in await opening(system)
+        }
+        await system.ask_each("end", ends)
+
+    try:
+        await with_own_connections(opening, 60)
+    except (BenchError, OSError) as error:
+        raise BenchError(f"{error}; check the URL and TRILANE_TOKEN") from error
+    try:
+        with tqdm(total=fleet.writes, unit="round") as progress:
+            work = partial(paced.run, fleet=fleet, progress=progress.update)
+            return await with_own_connections(work, 2 * fleet.seconds + 120)
+    finally:
+        with contextlib.suppress(BenchError, OSError):
+            await with_own_connections(ending, 10)
 
 
 @main.command()
@@ -103,9 +157,13 @@ def suite(names: tuple[str, ...], runs: int, scale: float, peers: bool, out: Pat
 @click.option(
     "--viewers", default=100, type=click.IntRange(0), help="In all, spread over the streams."
 )
-@click.option("--rate", default=20.0, type=_POSITIVE, help="Chunks a second from each agent.")
+@click.option(
+    "--rate", default=20.0, type=_Finite(0, min_open=True), help="Chunks a second from each agent."
+)
 @click.option("--size", default=40, type=click.IntRange(1, 1_000_000), help="Bytes in a chunk.")
-@click.option("--duration", "seconds", default=10.0, type=_POSITIVE, help="In seconds.")
+@click.option(
+    "--duration", "seconds", default=10.0, type=_Finite(0, min_open=True), help="In seconds."
+)
 @click.option("--per-write", default=1, type=click.IntRange(1), help="Chunks in a frame.")
 @click.option(
     "--text", "kind", default="filler", type=click.Choice(texts.KINDS), help="What chunks hold."
@@ -118,28 +176,17 @@ def load(url: str, as_json: bool, **shape) -> None:
     ephemeral, under bench/.
     """
     fleet = paced.Fleet(**shape, prefix=f"bench/{secrets.token_hex(4)}/")
-    if fleet.rate * fleet.seconds * (fleet.size + 100) > _MAX_AGENT_BYTES:
-        raise click.UsageError("that is too much for one agent; use more agents, or less time")
+    if fleet.chunks * (fleet.size + 100) * min(fleet.agents, texts.VARIANTS) > _MAX_TEXT_BYTES:
+        raise click.UsageError("that is too much for each agent; use more agents, or less time")
+    if fleet.per_write > fleet.rate * fleet.seconds:
+        raise click.UsageError("at that --rate, one write takes longer than --duration")
     if fleet.per_write * fleet.size > 4 << 20:
         raise click.UsageError("--per-write times --size must be at most 4 MiB")
 
-    async def run() -> dict[str, float]:
-        system = Trilane(Path(), url)
-
-        async def work() -> dict[str, float]:
-            await system.tell_each(fleet.names, "open", key="bench", lifecycle="ephemeral")
-            with tqdm(total=fleet.writes, unit="round") as progress:
-                figures = await paced.run(system, fleet, progress=progress.update)
-            count = fleet.writes * fleet.per_write
-            await system.tell_each(fleet.names, "end", incarnation=1, seq=count, status="completed")
-            return figures
-
-        return await supervised(system, work(), 2 * fleet.seconds + 120)
-
     try:
-        figures = uvloop.run(run())
+        figures = uvloop.run(_load(url, fleet))
     except (BenchError, TrilaneError, OSError) as error:
-        raise click.ClickException(f"{error}; check the URL and TRILANE_TOKEN") from error
+        raise click.ClickException(str(error)) from error
     del figures["server_cpu"], figures["per_cpu"]  # The server is not ours to watch.
     if not fleet.viewers:
         del figures["p50"], figures["p99"]
@@ -147,15 +194,10 @@ def load(url: str, as_json: bool, **shape) -> None:
         click.echo(json.dumps(figures))
     else:
         shown = {key: report.number(value) for key, value in figures.items()}
-        click.echo(
-            "{chunks} chunks stored at {rate}/s, and delivered in order at {deliveries}/s".format(
-                **shown
-            )
-        )
+        click.echo("{chunks} chunks stored at {rate}/s".format(**shown))
         if fleet.viewers:
-            click.echo(
-                "latency from the planned send: {p50} ms at p50, {p99} ms at p99".format(**shown)
-            )
+            click.echo("all delivered in order, at {deliveries}/s".format(**shown))
+            click.echo("{p50} ms from the planned send at p50, {p99} ms at p99".format(**shown))
         click.echo(f"the generator used {figures['generator_cpu']:.0f}% of a core")
     if figures["generator_cpu"] > 90:
         click.echo("The generator was the bottleneck: share the load between several.", err=True)

@@ -8,6 +8,7 @@ import time
 from . import texts
 from .commands import timed
 from .meter import Figures
+from .systems.system import Expected
 from .systems.trilane import Trilane
 
 _CHUNKS = 50
@@ -15,7 +16,7 @@ _IN_FLIGHT = 64
 
 
 async def idle(system: Trilane, scale: float) -> Figures:
-    count, nothing = int(10_000 * scale), system.expect(())
+    count, nothing = int(10_000 * scale), [system.expect(())]
     before = system.memory()
     for start in range(0, count, 100):
         names = [f"idle/{number}" for number in range(start, min(start + 100, count))]
@@ -28,26 +29,30 @@ def _name(number: int) -> str:
     return f"job/{number // 100 * 7919 % 10007:05}/{number % 100:02}"
 
 
-async def _fill(system: Trilane, numbers: range, chunks: tuple[str, ...]) -> None:
+async def _fill(system: Trilane, numbers: range, variants: list[tuple[str, ...]]) -> None:
     producer = await system.producer([_name(number) for number in numbers])
     room = asyncio.Semaphore(_IN_FLIGHT)
     producer.acked = room.release
-    for index in range(len(numbers)):
+    for index, number in enumerate(numbers):
         await room.acquire()
-        producer.write(producer.encode(index, 0, chunks))
+        producer.write(producer.encode(index, 0, variants[number % texts.VARIANTS]))
     for _ in range(_IN_FLIGHT):
         await room.acquire()
 
 
-async def _reattach(system: Trilane, number: int, expected: object) -> float:
+async def _reattach(system: Trilane, number: int, expected: list[Expected]) -> float:
     done = asyncio.Event()
     started = time.perf_counter()
-    await system.viewer([_name(number)], expected, lambda _, n: n == _CHUNKS and done.set())
+    await system.viewer(
+        [_name(number)],
+        [expected[number % texts.VARIANTS]],
+        lambda _, n: n == _CHUNKS and done.set(),
+    )
     await done.wait()
     return 1000 * (time.perf_counter() - started)
 
 
-async def _probe(system: Trilane, streams: int, expected: object) -> Figures:
+async def _probe(system: Trilane, streams: int, expected: list[Expected]) -> Figures:
     system.disconnect()
     system.process.kill()
     system.process.wait()
@@ -66,10 +71,11 @@ async def _probe(system: Trilane, streams: int, expected: object) -> Figures:
 
 async def stored(system: Trilane, scale: float) -> Figures:
     """100,000 streams of 50 KB, beside the first tenth of them."""
-    streams, chunks = int(100_000 * scale), texts.chunks(_CHUNKS, 1000, "source")
-    expected = system.expect(chunks)
-    await _fill(system, range(streams // 10), chunks)
+    streams = int(100_000 * scale)
+    variants = texts.variants(_CHUNKS, 1000, "source", streams)
+    expected = list(map(system.expect, variants))
+    await _fill(system, range(streams // 10), variants)
     tenth = await _probe(system, streams // 10, expected)
-    await _fill(system, range(streams // 10, streams), chunks)
+    await _fill(system, range(streams // 10, streams), variants)
     whole = await _probe(system, streams, expected)
     return whole | {f"{key}_ratio": whole[key] / tenth[key] for key in whole}

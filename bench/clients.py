@@ -5,7 +5,7 @@ Both ends run in the generator, so here its CPU is what is measured.
 
 import asyncio
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import nats
 import redis.asyncio
@@ -42,21 +42,19 @@ async def _trilane(system: Trilane, tokens: Sequence[str], received: list[str]) 
 
 
 async def _trilane_blocking(system: Trilane, tokens: Sequence[str], received: list[str]) -> None:
-    def write() -> None:
-        with (
-            trilane.blocking.connect(system.url, token=system.token) as relay,
-            relay.produce("tokens") as out,
-        ):
+    def write(relay: trilane.blocking.Relay) -> None:
+        with relay.produce("tokens") as out:
             for token in tokens:
                 out.write(token)
 
-    def read() -> None:
-        with trilane.blocking.connect(system.url, token=system.token) as relay:
-            for chunk in relay.subscribe("tokens"):
-                received.append(chunk.text)
+    def read(relay: trilane.blocking.Relay) -> None:
+        for chunk in relay.subscribe("tokens"):
+            received.append(chunk.text)
 
-    with ThreadPoolExecutor(2) as pool:
-        await asyncio.gather(*(asyncio.wrap_future(pool.submit(job)) for job in (read, write)))
+    connect = partial(trilane.blocking.connect, system.url, token=system.token)
+    # If this is cancelled, closing the relays is what ends the threads.
+    with connect() as reader, connect() as writer:
+        await asyncio.gather(asyncio.to_thread(read, reader), asyncio.to_thread(write, writer))
 
 
 async def _redis(system: Redis, tokens: Sequence[str], received: list[str]) -> None:

@@ -44,7 +44,7 @@ class _SlowViewer(Viewer):
 async def overtaking(system: Trilane, scale: float) -> Figures:
     chunks = texts.chunks(160_000, 100)
     await (await Hose(system, "backlog", chunks, 100).prepare()).pour()
-    viewer = _SlowViewer(system, ["backlog"], system.expect(chunks), lambda *_: None, True)
+    viewer = _SlowViewer(system, ["backlog"], [system.expect(chunks)], lambda *_: None, True)
     await system.connect(viewer, system.address.uri)
     waits = []
     for _ in range(max(int(10 * scale), 2)):
@@ -62,7 +62,7 @@ async def stalled(system: Trilane, scale: float) -> Figures:
     hose = await Hose(system, "hose", chunks, 1000).prepare()
     before = peak = system.memory()
     for _ in range(50):
-        viewer = await system.viewer(["hose"], system.expect(()), lambda *_: None)
+        viewer = await system.viewer(["hose"], [system.expect(())], lambda *_: None)
         viewer.transport.pause_reading()
     working = asyncio.gather(hose.pour(), await hose.watch())
     while not working.done():

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from . import machine, texts
 from .meter import Figures, Meter, percentiles
 from .systems.system import System
+from .systems.trilane import Trilane
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class Fleet:
         """From each agent."""
         return max(round(self.rate * self.seconds / self.per_write), 1)
 
+    @property
+    def chunks(self) -> int:
+        """From each agent."""
+        return self.writes * self.per_write
+
     def groups(self, members: int) -> list[Sequence[int]]:
         count = min(self.connections or members, members)
         return [range(first, members, count) for first in range(count)]
@@ -48,7 +54,7 @@ class Fleet:
 class _Run:
     def __init__(self, system: System, fleet: Fleet) -> None:
         self._system, self._fleet = system, fleet
-        self.chunks = texts.chunks(fleet.writes * fleet.per_write, fleet.size, fleet.kind)
+        self._variants = texts.variants(fleet.chunks, fleet.size, fleet.kind, fleet.agents)
         self.latencies = array("d")
         self._period = fleet.per_write / fleet.rate
         draw = random.Random(3)
@@ -66,10 +72,11 @@ class _Run:
             producer = await system.producer([names[agent] for agent in group])
             producer.acked = self._one_less
             for index, agent in enumerate(group):
-                self._agents[agent] = producer, index
-        expected = system.expect(self.chunks)
+                self._agents[agent] = producer, index, self._variants[agent % texts.VARIANTS]
+        variants = list(map(system.expect, self._variants))
         for group in fleet.groups(fleet.viewers):
             agents = [viewer % fleet.agents for viewer in group]
+            expected = [variants[agent % texts.VARIANTS] for agent in agents]
             await system.viewer([names[agent] for agent in agents], expected, self._timer(agents))
 
     def _one_less(self) -> None:
@@ -78,14 +85,14 @@ class _Run:
             self._done.set_result(None)
 
     def _timer(self, agents: list[int]) -> Callable[[int, int], None]:
-        seen, per_write = [0] * len(agents), self._fleet.per_write
+        seen, per_write, total = [0] * len(agents), self._fleet.per_write, self._fleet.chunks
 
         def arrived(index: int, count: int) -> None:
             now = time.perf_counter() - self._start - self._phases[agents[index]]
             for write in range(seen[index], count // per_write):
                 self.latencies.append(now - write * self._period)
             seen[index] = count // per_write
-            if count == len(self.chunks):
+            if count == total:
                 self._one_less()
 
         return arrived
@@ -96,9 +103,8 @@ class _Run:
         early = 0.002 if exactly else 0
         for write in range(self._fleet.writes):
             start = write * per_write
-            chunks = self.chunks[start : start + per_write]
-            for phase, (producer, index) in zip(self._phases, self._agents, strict=True):
-                data = producer.encode(index, start, chunks)
+            for phase, (producer, index, chunks) in zip(self._phases, self._agents, strict=True):
+                data = producer.encode(index, start, chunks[start : start + per_write])
                 due = self._start + write * self._period + phase
                 while (wait := due - time.perf_counter()) > 0:
                     if wait > early:
@@ -116,18 +122,23 @@ async def run(
     await load.connect()
     with Meter(system) as meter:
         await load.send(exactly, progress)
-    count = fleet.agents * len(load.chunks)
+    count = fleet.agents * fleet.chunks
+    # The last write comes before the end of its period, which still counts.
+    seconds = max(meter.seconds, fleet.chunks / fleet.rate)
     return {
         "chunks": count,
-        "rate": count / meter.seconds,
-        "deliveries": fleet.viewers * len(load.chunks) / meter.seconds,
+        "rate": count / seconds,
+        "deliveries": fleet.viewers * fleet.chunks / seconds,
         "per_cpu": count / meter.server_cpu,
         **percentiles(load.latencies or [0]),
         **meter.loads(),
     }
 
 
-async def gateway(system: System, scale: float) -> Figures:
+async def gateway(system: System, scale: float, packed: bool = False) -> Figures:
+    """If ``packed``, a peer gets one stream for each connection, and knows nothing of agents."""
+    if packed and system.name != Trilane.name:
+        return await run(system, Fleet(10, 10, rate=1000, seconds=10 * scale))
     return await run(system, Fleet(seconds=10 * scale, connections=10))
 
 

@@ -2,8 +2,9 @@
 
 import json
 import statistics
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .meter import Figures
@@ -28,6 +29,8 @@ class Row:
     workload: str
     figure: Figure
     values: dict[str, list[float]]
+    #: Targets are set for workloads at their full size.
+    full_size: bool = True
 
     @property
     def medians(self) -> dict[str, float]:
@@ -46,7 +49,7 @@ class Row:
 
     @property
     def verdict(self) -> str:
-        if not (target := self.figure.target):
+        if not (self.full_size and (target := self.figure.target)):
             return ""
         try:
             return f"{target.text}: {'met' if target.met(self.medians) else '**missed**'}"
@@ -75,28 +78,46 @@ def _table(heading: Sequence[str], lines: Sequence[Sequence[str]]) -> Iterator[s
         yield ""
 
 
+_BUSY_GENERATOR = 75
+_LAYOUT = (
+    "The peers store an entry for each chunk and a stream for each agent, so that a reader can "
+    "resume at any chunk of any agent, as in Trilane. In the `packed` rows they give that up: an "
+    "entry holds 250 chunks, or in the gateway a stream holds 50 agents, and taking those apart "
+    "is not timed."
+)
+
+
+def _method(results: Results, about: Mapping) -> str:
+    counts = {len(runs) for systems in results.values() for runs in systems.values()}
+    fewest, most = min(counts), max(counts)
+    runs = f"{fewest} to {most} runs" if fewest < most else f"{most} run{'s' * (most > 1)}"
+    text = f"Each figure is the median of {runs}, with their range."
+    if about["scale"] != 1:
+        text += f" Workloads were scaled by {about['scale']}, so targets do not apply."
+    return text if about["complete"] else f"{text} The suite was cut short."
+
+
 def _loads(workload: str, results: Results) -> list[str]:
-    server, generator = (
-        _row(workload, Figure(k, ""), results).medians for k in ("server_cpu", "generator_cpu")
-    )
-    return [
-        f"{server[s.name]:.0f} / {generator[s.name]:.0f}" if s.name in server else "" for s in ALL
-    ]
+    keys = ("server_cpu", "generator_cpu")
+    server, generator = (_row(workload, Figure(key, ""), results).medians for key in keys)
+    cells = {name: f"{server[name]:.0f} / {generator[name]:.0f}" for name in server}
+    for name in cells:
+        if generator[name] > _BUSY_GENERATOR and "client" not in workload:
+            cells[name] += " (the generator may have held it back)"
+    return [cells.get(system.name, "") for system in ALL]
 
 
 def markdown(workloads: Sequence[Workload], results: Results, about: Mapping) -> str:
     names = [system.name for system in ALL]
     compared = {w.name for w in workloads if len(w.systems) > 1}
-    figures = rows(workloads, results)
+    figures = [replace(row, full_size=about["scale"] == 1) for row in rows(workloads, results)]
     machine = about["machine"]
     lines = [
         "Measured on {cores} cores of {processor} with {memory_gib} GiB, {system}, Python {python} "
         "and SQLite {sqlite}. An fsync takes {fsync_ms} ms.".format(**machine),
-        f"Each figure is the median of {about['runs']} runs, with their range in brackets.",
-        *(
-            [f"Workloads were scaled by {about['scale']}, so targets do not apply."]
-            * (about["scale"] != 1)
-        ),
+        _method(results, about),
+        "",
+        _LAYOUT,
         "",
         *_table(
             ["System", "Version", "An ack means"],
@@ -137,14 +158,14 @@ def markdown(workloads: Sequence[Workload], results: Results, about: Mapping) ->
     return "\n".join(lines)
 
 
-def chart(figures: Sequence[Row], path: Path) -> None:
+def chart(figures: Sequence[Row], caption: str, path: Path) -> None:
     """A panel for each rate, with a bar for each system and a line for the spread of its runs."""
     from matplotlib.figure import Figure as Canvas  # Slow to import.
 
     figures = [row for row in figures if row.figure.more_is_better] or figures
     columns = min(3, len(figures))
     lines = -(-len(figures) // columns)
-    canvas = Canvas(figsize=(4 * columns, 1.5 * lines), layout="constrained")
+    canvas = Canvas(figsize=(4 * columns, 1.5 * lines + 0.8), layout="constrained")
     for place, row in enumerate(figures, 1):
         axes = canvas.add_subplot(lines, columns, place)
         for name, median in row.medians.items():
@@ -159,6 +180,7 @@ def chart(figures: Sequence[Row], path: Path) -> None:
         axes.margins(x=0.2)
         axes.invert_yaxis()
         axes.spines[["top", "right", "bottom"]].set_visible(False)
+    canvas.supxlabel(textwrap.fill(caption, 55 * columns), fontsize=9)
     canvas.savefig(path, dpi=90)
 
 
@@ -167,5 +189,6 @@ def write(folder: Path, workloads: Sequence[Workload], results: Results, about: 
     table = markdown(workloads, results, about)
     (folder / "results.md").write_text(table, "utf-8")
     (folder / "results.json").write_text(json.dumps({**about, "results": results}, indent=1))
-    chart(rows(workloads, results), folder / "results.png")
+    caption = " ".join([_method(results, about), "Only JetStream acks without an fsync.", _LAYOUT])
+    chart(rows(workloads, results), caption.replace("`", ""), folder / "results.png")
     return table

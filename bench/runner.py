@@ -23,6 +23,7 @@ async def supervised(system: System, work: Awaitable[Figures], seconds: float) -
         return task.result()
     finally:
         task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
         system.disconnect()
 
 

@@ -43,6 +43,15 @@ def _non_ascii() -> str:
 _CORPORA = {"source": _source_code, "log": _build_log, "non-ascii": _non_ascii}
 KINDS = ("filler", *_CORPORA)
 
+#: Streams take their chunks from this many different starts, so that crossed streams are noticed.
+VARIANTS = 13
+
+
+def variants(count: int, size: int, kind: str, streams: int) -> list[tuple[str, ...]]:
+    """Stream n takes number n % VARIANTS of these."""
+    text = chunks(count + VARIANTS, size, kind)
+    return [text[start : start + count] for start in range(min(streams, VARIANTS))]
+
 
 @lru_cache(maxsize=2)
 def chunks(count: int, size: int, kind: str = "filler") -> tuple[str, ...]:

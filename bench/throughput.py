@@ -3,9 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
+from trilane_protocol import jsontext
+
 from . import texts
 from .meter import Figures, Meter
 from .systems.system import System
+from .systems.trilane import Trilane
 
 #: A write holds 250 chunks, or fewer if they would make it larger than this.
 _WRITE_BYTES = 256 << 10
@@ -17,10 +20,16 @@ _WINDOW_BYTES = 4 << 20
 class Hose:
     """A producer of one stream, with its writes prepared, and viewers that take them."""
 
-    def __init__(self, system: System, stream: str, chunks: Sequence[str], size: int) -> None:
-        self._system, self._stream, self._chunks = system, stream, chunks
-        self._per_write = min(250, max(_WRITE_BYTES // size, 1))
-        self._window = min(_WINDOW_WRITES, max(_WINDOW_BYTES // (size * self._per_write), 4))
+    def __init__(
+        self, system: System, stream: str, chunks: Sequence[str], size: int, packed: bool = False
+    ) -> None:
+        """If ``packed``, a peer gets each write as one entry, and knows nothing of its chunks."""
+        step = min(250, max(_WRITE_BYTES // size, 1))
+        self._window = min(_WINDOW_WRITES, max(_WINDOW_BYTES // (size * step), 4))
+        if packed and system.name != Trilane.name:
+            starts = range(0, len(chunks), step)
+            chunks, step = [jsontext.dumps(chunks[at : at + step]).decode() for at in starts], 1
+        self._system, self._stream, self._chunks, self._per_write = system, stream, chunks, step
         self._expected = None
         self._sent = self._acked = 0
         self._stored = asyncio.get_running_loop().create_future()
@@ -52,7 +61,7 @@ class Hose:
             if count == total:
                 done.set_result(None)
 
-        await self._system.viewer([self._stream], self._expected, arrived)
+        await self._system.viewer([self._stream], [self._expected], arrived)
         return done
 
     def _on_ack(self) -> None:
@@ -78,18 +87,19 @@ async def firehose(
     size: int = 100,
     kind: str = "filler",
     viewers: int = 1,
+    packed: bool = False,
 ) -> Figures:
     chunks = texts.chunks(max(int(count * scale), 4), size, kind)
-    hose = await Hose(system, "hose", chunks, size).prepare()
+    hose = await Hose(system, "hose", chunks, size, packed).prepare()
     watching = [await hose.watch() for _ in range(viewers)]
     with Meter(system) as meter:
         await asyncio.gather(hose.pour(), *watching)
     return {"rate": len(chunks) * viewers / meter.seconds, **meter.loads()}
 
 
-async def replay(system: System, scale: float, count: int) -> Figures:
+async def replay(system: System, scale: float, count: int, packed: bool = False) -> Figures:
     chunks = texts.chunks(int(count * scale), 100)
-    hose = await Hose(system, "hose", chunks, 100).prepare()
+    hose = await Hose(system, "hose", chunks, 100, packed).prepare()
     await hose.pour()
     await system.restart()
     with Meter(system) as meter:

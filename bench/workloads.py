@@ -70,11 +70,13 @@ def _firehose(name: str, count: int, size: int, kind: str) -> Workload:
     return Workload(f"firehose-{name}", run, [_rate(times(2))], ALL)
 
 
-def _per_cpu(target: Target) -> Figure:
+def _per_cpu(target: Target | None) -> Figure:
     return _rate(target, "chunks per CPU second", "per_cpu")
 
 
 _HOSE = partial(throughput.firehose, count=1_000_000)
+_FAN_OUT = partial(throughput.firehose, count=100_000, viewers=100)
+_REPLAY = partial(throughput.replay, count=500_000)
 #: Two runs of one thing differ by this much, so no more than this counts as no worse.
 _NO_WORSE = at_most(1.2)
 
@@ -82,11 +84,11 @@ MAIN = [
     Workload("firehose", _HOSE, [_rate(times(4))], ALL),
     Workload(
         "fan-out",
-        partial(throughput.firehose, count=100_000, viewers=100),
+        _FAN_OUT,
         [_rate(times(3), "deliveries/s")],
         ALL,
     ),
-    Workload("replay", partial(throughput.replay, count=500_000), [_rate(times(2))], ALL),
+    Workload("replay", _REPLAY, [_rate(times(2))], ALL),
     Workload(
         "fleet",
         paced.fleet,
@@ -120,6 +122,10 @@ MAIN = [
         [Figure("p50", "ms at p50"), Figure("beyond_fsync", "ms beyond one fsync", at_most(1))],
         ALL,
     ),
+    Workload("firehose-packed", partial(_HOSE, packed=True), [_rate(None)], ALL),
+    Workload("fan-out-packed", partial(_FAN_OUT, packed=True), [_rate(None, "deliveries/s")], ALL),
+    Workload("replay-packed", partial(_REPLAY, packed=True), [_rate(None)], ALL),
+    Workload("gateway-packed", partial(paced.gateway, packed=True), [_per_cpu(None)], ALL),
 ]
 WORKLOADS = [
     *MAIN,

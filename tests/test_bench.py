@@ -2,17 +2,20 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
-from bench import report, texts, workloads
+from bench import paced, report, texts, workloads
 from bench.runner import run_once
 from bench.sockets import BenchError
 from bench.systems.trilane import TrilaneBase
-from tests.support.processes import trilane
+from tests.support.clock import wait_until
+from tests.support.processes import Running, trilane
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the suite needs Linux")
 
@@ -48,10 +51,10 @@ def test_a_missing_peer_is_named(tmp_path):
     options = ("--runs", "1", "--scale", "0.002", "--out", tmp_path / "out")
     result = bench("suite", "replay", *options, env={"PATH": "", "HOME": str(tmp_path)})
     assert "apt-get install redis-server" in result.stdout
-    assert "2x: needs the peers" in result.stdout
+    assert "| replay | chunks/s |" in result.stdout
 
 
-@pytest.mark.parametrize("fault", ["swapped", "changed", "dropped"])
+@pytest.mark.parametrize("fault", ["swapped", "changed", "dropped", "doubled", "cut"])
 @pytest.mark.parametrize(
     "system", [pytest.param(s, marks=needs(s)) for s in (*workloads.ALL, TrilaneBase)]
 )
@@ -61,6 +64,8 @@ async def test_a_stream_that_differs_from_its_source_fails_the_run(system, fault
         "swapped": (source[501], source[500]),
         "changed": (source[500], "!" + source[501][1:]),
         "dropped": (source[501],),
+        "doubled": (source[500], source[500], source[501]),
+        "cut": (source[500], source[501][:-1]),
     }[fault]
 
     async def run(server, _):
@@ -68,7 +73,7 @@ async def test_a_stream_that_differs_from_its_source_fails_the_run(system, fault
         await server.create(["s"])
         producer = await server.producer(["s"])
         producer.write(producer.encode(0, 0, sent))
-        await server.viewer(["s"], server.expect(source), lambda *_: None)
+        await server.viewer(["s"], [server.expect(source)], lambda *_: None)
         await asyncio.Future()
 
     with pytest.raises(BenchError, match="other bytes"):
@@ -82,6 +87,7 @@ def test_medians_spreads_leads_and_verdicts():
     delay = workloads.Figure("p99", "", workloads.at_most(10))
     row = report.Row("w", delay, {"Trilane": [8], "Redis": [2], "JetStream": [30]})
     assert (row.lead, row.verdict) == (0.25, "≤ 10: met")
+    assert report.Row("w", rate, {"Trilane": [1]}).verdict == "2x: needs the peers"
 
 
 def test_loading_a_running_server(process):
@@ -93,3 +99,30 @@ def test_loading_a_running_server(process):
     refused = bench("load", f"{process.url}?token=wrong")
     assert (refused.returncode, len(refused.stderr.splitlines())) == (1, 1)
     assert "4401" in refused.stderr
+
+
+@on_linux
+async def test_crossed_streams_fail_the_run(tmp_path):
+    class Crossing(workloads.Trilane):
+        async def producer(self, streams):
+            return await super().producer([{"agent0": "agent1", "agent1": "agent0"}[streams[0]]])
+
+    def run(system, _):
+        return paced.run(system, paced.Fleet(2, 2, seconds=0.2))
+
+    with pytest.raises(BenchError, match="other bytes"):
+        await run_once(workloads.Workload("crossed", run, []), Crossing, 1, tmp_path)
+
+
+@on_linux
+@pytest.mark.parametrize("workload", ["fleet", "blocking-client"])
+def test_a_signal_leaves_no_server_and_no_data(tmp_path, workload):
+    out = tmp_path / "out"
+    command = [sys.executable, "-m", "bench", "suite", workload, "--scale", "4", "--out", out]
+    with Running(command, cwd=Path(__file__).parent.parent, stderr=subprocess.DEVNULL) as running:
+        wait_until(lambda: any(log.stat().st_size for log in out.glob("*/data/trilane.db-wal")))
+        (server,) = psutil.Process(running.pid).children()
+        running.send_signal(signal.SIGTERM)
+        assert running.wait(30) == 1
+    assert not server.is_running()
+    assert list(out.iterdir()) == []

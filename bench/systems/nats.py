@@ -103,7 +103,9 @@ class Producer(Socket):
 
 
 class Viewer(Socket):
-    def __init__(self, system: System, streams, expected: Expected, arrived: Arrived) -> None:
+    def __init__(
+        self, system: System, streams, expected: Sequence[Expected], arrived: Arrived
+    ) -> None:
         super().__init__(system)
         self._streams, self._expected, self._arrived = streams, expected, arrived
         self._counts = [0] * len(streams)
@@ -139,10 +141,10 @@ class Viewer(Socket):
             raise BenchError(WRONG_BYTES)
 
     def _accept(self, index: int, bodies: memoryview | bytes, count: int) -> bool:
-        starts, before = self._expected.starts, self._counts[index]
+        starts, before = self._expected[index].starts, self._counts[index]
         if starts[before + count] - starts[before] != len(bodies):
             return False
-        if not self._expected.data.startswith(bodies, starts[before]):
+        if not self._expected[index].data.startswith(bodies, starts[before]):
             return False
         self._counts[index] += count
         self._arrived(index, before + count)
@@ -187,5 +189,7 @@ class Nats(System):
     async def producer(self, streams: Sequence[str]) -> Producer:
         return await self._open(Producer(self, streams))
 
-    async def viewer(self, streams: Sequence[str], expected: Expected, arrived: Arrived) -> Viewer:
+    async def viewer(
+        self, streams: Sequence[str], expected: Sequence[Expected], arrived: Arrived
+    ) -> Viewer:
         return await self._open(Viewer(self, streams, expected, arrived))

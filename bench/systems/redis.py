@@ -68,13 +68,15 @@ class Producer(Connection):
 
 
 class Viewer(Connection):
-    def __init__(self, system: System, streams, expected: Expected, arrived: Arrived) -> None:
+    def __init__(
+        self, system: System, streams, expected: Sequence[Expected], arrived: Arrived
+    ) -> None:
         super().__init__(system.failed)
         self._expected, self._arrived = expected, arrived
         self._indexes = {name.encode(): index for index, name in enumerate(streams)}
         self._counts = [0] * len(streams)
         self._ids = [_id(0)] * len(streams)
-        most = max(_READ_BYTES * len(expected.starts) // (len(expected.data) + 1), 4)
+        most = max(_READ_BYTES * len(expected[0].starts) // (len(expected[0].data) + 1), 4)
         words = [b"XREAD", b"COUNT", b"%d" % most, b"BLOCK", b"0", b"STREAMS", *self._indexes]
         self._command = b"*%d\r\n%b" % (len(words) + len(streams), b"".join(map(_bulk, words)))
         #: Of the reply that is arriving: the streams to come, and the bytes due for this one.
@@ -99,7 +101,7 @@ class Viewer(Connection):
                 at = header.end()
                 self._begin(*header.groups())
             part = memoryview(data)[at : at + self._stop - self._position]
-            self._expected.check(self._position, part)
+            self._expected[self._index].check(self._position, part)
             self._position += len(part)
             at += len(part)
             if self._position == self._stop:
@@ -108,9 +110,9 @@ class Viewer(Connection):
 
     def _begin(self, streams: bytes | None, name: bytes, entries: bytes) -> None:
         self._index = index = self._indexes[name]
-        self._position = self._expected.starts[self._counts[index]]
+        self._position = self._expected[index].starts[self._counts[index]]
         self._counts[index] += int(entries)
-        self._stop = self._expected.starts[self._counts[index]]
+        self._stop = self._expected[index].starts[self._counts[index]]
         self._ids[index] = _id(self._counts[index])
         self._streams_left = (int(streams) if streams else self._streams_left) - 1
         if not self._streams_left:
@@ -152,5 +154,7 @@ class Redis(System):
     async def producer(self, streams: Sequence[str]) -> Producer:
         return await self._open(Producer(self, streams))
 
-    async def viewer(self, streams: Sequence[str], expected: Expected, arrived: Arrived) -> Viewer:
+    async def viewer(
+        self, streams: Sequence[str], expected: Sequence[Expected], arrived: Arrived
+    ) -> Viewer:
         return await self._open(Viewer(self, streams, expected, arrived))

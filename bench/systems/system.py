@@ -88,15 +88,15 @@ class System:
     async def create(self, streams: Sequence[str]) -> None:
         """Make streams, if they must be made before they are used."""
 
-    def expect(self, chunks: Sequence[str]) -> object:
-        """Prepare for viewers of streams that will all hold these chunks."""
+    def expect(self, chunks: Sequence[str]) -> Expected:
+        """Prepare for viewers of a stream that will hold these chunks."""
         raise NotImplementedError
 
     async def producer(self, streams: Sequence[str]) -> Producer:
         raise NotImplementedError
 
     async def viewer(
-        self, streams: Sequence[str], expected: object, arrived: Arrived
+        self, streams: Sequence[str], expected: Sequence[Expected], arrived: Arrived
     ) -> Connection:
         """Follow streams from their start, over one connection, checking every chunk."""
         raise NotImplementedError
@@ -141,8 +141,12 @@ class System:
 
     def cpu_seconds(self) -> float:
         """Of all its threads, in the kernel and out of it."""
+        if not self.process:
+            return math.nan
+        if self.process.poll() is not None:
+            raise BenchError("the server has died")
         # The id that clock_getcpuclockid gives on Linux. psutil counts only in steps of 10 ms.
-        return time.clock_gettime(~self.process.pid << 3 | 2) if self.process else math.nan
+        return time.clock_gettime(~self.process.pid << 3 | 2)
 
     def memory(self) -> int:
         return self.process.memory_info().rss

@@ -15,7 +15,7 @@ from trilane_protocol.frames import HEADER_BYTES, Family, Lane
 from trilane_protocol.limits import MAX_INTEGER, SUBPROTOCOL
 
 from ..sockets import BenchError, WebSocket, binary
-from .system import Arrived, Expected, System
+from .system import WRONG_BYTES, Arrived, Expected, System
 
 COMMAND = (sys.executable, "-m", "trilane")
 
@@ -71,7 +71,9 @@ class Producer(Socket):
 
 
 class Viewer(Socket):
-    def __init__(self, system, streams, expected: Expected, arrived: Arrived, extended) -> None:
+    def __init__(
+        self, system, streams, expected: Sequence[Expected], arrived: Arrived, extended
+    ) -> None:
         super().__init__(system, extended)
         self._expected, self._arrived, self._streams = expected, arrived, streams
         self._indexes = {b'{"stream":%b' % jsontext.dumps(s): n for n, s in enumerate(streams)}
@@ -102,10 +104,12 @@ class Viewer(Socket):
         if not data.startswith(opening, name_end):
             raise BenchError(f"a viewer did not get offset {count} when it was due")
         body = memoryview(data)[name_end + len(opening) : end - self._closing]
-        starts = self._expected.starts
-        self._expected.check(starts[count], body)
+        starts = self._expected[index].starts
+        self._expected[index].check(starts[count], body)
         stop = starts[count] + len(body) + 1
         count = count + 1 if starts[count + 1] == stop else bisect_left(starts, stop, count)
+        if starts[count] != stop:
+            raise BenchError(WRONG_BYTES)
         self._counts[index] = count
         return self._arrived(index, count)
 
@@ -140,13 +144,12 @@ class Trilane(System):
     async def greet(self) -> None:
         await self.connect(Socket(self), self.address.uri)
 
-    async def tell_each(self, streams: Sequence[str], op: str, **fields: object) -> None:
-        """Make the same request of each stream, and wait for the replies."""
+    async def ask_each(self, op: str, fields: dict[str, dict]) -> list[dict]:
+        """Make a request of each stream, and return the replies."""
         socket, replies = await self.connect(Socket(self), self.address.uri), asyncio.Queue()
         socket.reply = replies.put_nowait
-        socket.write(b"".join([request(op, stream=stream, **fields) for stream in streams]))
-        for _ in streams:
-            await replies.get()
+        socket.write(b"".join([request(op, stream=name, **own) for name, own in fields.items()]))
+        return [await replies.get() for _ in fields]
 
     def expect(self, chunks: Sequence[str]) -> Expected:
         return Expected([jsontext.dumps(chunk) + b"," for chunk in chunks])
@@ -154,7 +157,9 @@ class Trilane(System):
     async def producer(self, streams: Sequence[str]) -> Producer:
         return await self.connect(Producer(self, streams), self.address.uri)
 
-    async def viewer(self, streams: Sequence[str], expected: Expected, arrived: Arrived) -> Viewer:
+    async def viewer(
+        self, streams: Sequence[str], expected: Sequence[Expected], arrived: Arrived
+    ) -> Viewer:
         viewer = Viewer(self, streams, expected, arrived, self.extended)
         return await self.connect(viewer, self.address.uri)
 
