@@ -304,3 +304,21 @@ async def test_a_flood_of_control_frames_takes_turns_with_other_connections(serv
         await other.ask("ping")
         turns += 1
     assert turns > 10
+
+
+@pytest.mark.parametrize(
+    "sent", [b"", b"GET /agentic HT", b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\nGET /"], ids=len
+)
+async def test_a_request_that_never_comes_is_not_waited_for(server, clock, sent):
+    wire = await server.wire()
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
+    closed = asyncio.create_task(reader.read())
+    writer.write(sent)
+    await clock.advance(3)
+    writer.write(b"T" if sent else b"")
+    await clock.advance(6)
+    assert not closed.done()
+    await clock.advance(4)
+    assert closed.done()
+    assert await wire.ask("ping") == {"op": "pong"}
+    writer.close()

@@ -130,7 +130,7 @@ async def _accepting(
         uvicorn.Config(
             http.application(),
             ws=cast(type[asyncio.Protocol], connection),
-            http="h11",
+            http=http.HTTPConnection,
             lifespan="off",
             backlog=_BACKLOG,
             proxy_headers=False,
