@@ -162,7 +162,7 @@ def chart(figures: Sequence[Row], caption: str, path: Path) -> None:
     """A panel for each rate, with a bar for each system and a line for the spread of its runs."""
     from matplotlib.figure import Figure as Canvas  # Slow to import.
 
-    figures = [row for row in figures if row.figure.more_is_better] or figures
+    figures = [row for row in figures if row.figure.more_is_better and row.lead] or figures
     columns = min(3, len(figures))
     lines = -(-len(figures) // columns)
     canvas = Canvas(figsize=(4 * columns, 1.5 * lines + 0.8), layout="constrained")

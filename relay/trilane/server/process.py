@@ -30,6 +30,9 @@ def run_until_signalled(settings: Settings) -> None:
     # Commits make many objects and few cycles, and what is loaded by now stays for good.
     gc.freeze()
     gc.set_threshold(20_000)
+    # Once it has seen a block this large freed, glibc keeps twice as much free memory for reuse
+    # (mallopt(3), M_MMAP_THRESHOLD). Otherwise a replay faults its pages in again and again.
+    bytes(8 << 20)
     uvloop.run(_run(settings))
 
 
