@@ -30,7 +30,6 @@ class Code(StrEnum):
 
 class Close(IntEnum):
     TEXT_MESSAGE = 1003
-    MESSAGE_TOO_LARGE = 1009
     SERVER_FAULT = 1011
     SHUTDOWN = 1012
     BAD_TOKEN = 4401

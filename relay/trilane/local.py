@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 from typing import Final
+from urllib.parse import parse_qs
 
 TOKEN_FILE: Final = "token"
 TOKEN_RULE: Final = "a token is printable ASCII with no spaces"
@@ -13,6 +14,11 @@ TOKEN_RULE: Final = "a token is printable ASCII with no spaces"
 def is_token(text: str) -> bool:
     """Whether it can travel in a header unchanged."""
     return re.fullmatch("[!-~]+", text) is not None
+
+
+def parse_query(query: str) -> dict[str, list[str]]:
+    """A URL's query, with plus signs kept: a token may hold one, and never a space."""
+    return parse_qs(query.replace("+", "%2B"))
 
 
 def is_loopback(host: str) -> bool:

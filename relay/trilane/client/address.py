@@ -1,7 +1,7 @@
 """Where the server is, and the token to show it."""
 
 import os
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 from trilane_protocol.limits import DEFAULT_PORT, PATH
 
@@ -32,7 +32,7 @@ class Address:
         #: Safe to show.
         self.name = f"{parts.scheme}://{parts.netloc}{prefix}"
         self.is_local = local.is_loopback(parts.hostname)
-        in_url = parse_qs(parts.query.replace("+", "%2B")).get("token", [""])[0]
+        in_url = local.parse_query(parts.query).get("token", [""])[0]
         self._token = (token or in_url or os.environ.get("TRILANE_TOKEN", "")).strip()
 
     def token(self) -> str | None:

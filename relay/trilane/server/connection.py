@@ -11,7 +11,6 @@ import socket
 from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any, Final, cast
-from urllib.parse import parse_qs
 
 from websockets.frames import Frame, Opcode
 from websockets.http11 import Request
@@ -22,6 +21,7 @@ from websockets.typing import Subprotocol
 from trilane_protocol.errors import Close
 from trilane_protocol.limits import MAX_MESSAGE_BYTES, PATH, SUBPROTOCOL
 
+from .. import local
 from . import framing
 from .auth import Gate
 from .session import Services, Session
@@ -160,8 +160,7 @@ class Connection(asyncio.Protocol):
         websocket.send_response(websocket.accept(request))
         if websocket.state is not _OPEN:
             return
-        # A token may hold a plus sign, and never a space.
-        query = parse_qs(query_string.replace("+", "%2B"))
+        query = local.parse_query(query_string)
         headers = request.headers.get_all
         if not self._gate.admits(
             headers("Authorization"), query.get("token", []), headers("Origin")
