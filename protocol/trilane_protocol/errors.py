@@ -30,8 +30,10 @@ class Code(StrEnum):
 
 class Close(IntEnum):
     TEXT_MESSAGE = 1003
+    UNREAD_REPLIES = 1008
     SERVER_FAULT = 1011
     SHUTDOWN = 1012
+    FULL = 1013
     BAD_TOKEN = 4401
 
 

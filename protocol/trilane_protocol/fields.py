@@ -87,21 +87,9 @@ def json_object(payload: Payload, key: str) -> bytes:
     value = payload.get(key)
     if type(value) is not dict:
         raise invalid(key, "an object")
-    too_large = Refusal(
-        Code.TOO_LARGE, f"'{key}' is at most {MAX_META_BYTES} bytes and {MAX_META_DEPTH} levels"
-    )
-    level: list[Any] = [value]
-    for _ in range(MAX_META_DEPTH):
-        if sum(map(len, level)) > MAX_META_BYTES:
-            raise too_large
-        level = [
-            item
-            for parent in level
-            for item in (parent.values() if type(parent) is dict else parent)
-            if type(item) in (dict, list)
-        ]
-        if not level:
-            break
-    if level or len(serialised := jsontext.dumps(value)) > MAX_META_BYTES:
-        raise too_large
+    if jsontext.is_deeper(value, MAX_META_DEPTH) or (
+        len(serialised := jsontext.dumps(value)) > MAX_META_BYTES
+    ):
+        limits = f"{MAX_META_BYTES} bytes and {MAX_META_DEPTH} levels"
+        raise Refusal(Code.TOO_LARGE, f"'{key}' is at most {limits}")
     return bytes(memoryview(serialised))

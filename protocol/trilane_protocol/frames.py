@@ -6,6 +6,7 @@ from typing import Any, Final
 
 from . import jsontext
 from .errors import Code, Refusal
+from .limits import MAX_MESSAGE_DEPTH
 
 
 class Lane(IntEnum):
@@ -75,5 +76,11 @@ def decode(frame: bytes | bytearray) -> tuple[int, int, int, Any]:
     lane, family, seq, payload = unwrap(frame)
     try:
         return lane, family, seq, jsontext.loads(payload)
+    except jsontext.TooDeep:
+        raise too_deep() from None
     except ValueError:
         raise Refusal(Code.INVALID_PAYLOAD_JSON, "the payload is not UTF-8 JSON") from None
+
+
+def too_deep() -> Refusal:
+    return Refusal(Code.TOO_LARGE, f"a payload is nested at most {MAX_MESSAGE_DEPTH} levels deep")

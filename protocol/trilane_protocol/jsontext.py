@@ -11,6 +11,10 @@ from typing import Any
 import orjson
 
 
+class TooDeep(ValueError):
+    """Nested beyond what the parsers take, which is some hundreds of levels at least."""
+
+
 def _finite(literal: str) -> float:
     number = float(literal)
     if not math.isfinite(number):
@@ -30,7 +34,7 @@ def loads(data: bytes | bytearray | memoryview) -> Any:
         try:
             return _decode(str(data, "utf-8"))
         except RecursionError:
-            raise ValueError("nested too deeply") from None
+            raise TooDeep from None
 
 
 def dumps(value: object) -> bytes:
@@ -40,3 +44,18 @@ def dumps(value: object) -> bytes:
     except orjson.JSONEncodeError:
         # Only surrogates fail to encode, and Python's escape for them is also JSON's.
         return _encode(value).encode("utf-8", "backslashreplace")
+
+
+def is_deeper(value: object, depth: int) -> bool:
+    """Whether arrays and objects are nested more than ``depth`` levels deep."""
+    level: list[Any] = [[value]]
+    for _ in range(depth + 1):
+        level = [
+            item
+            for parent in level
+            for item in (parent.values() if type(parent) is dict else parent)
+            if type(item) is dict or type(item) is list
+        ]
+        if not level:
+            return False
+    return True

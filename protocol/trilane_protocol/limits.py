@@ -4,10 +4,12 @@ from typing import Final
 
 SUBPROTOCOL: Final = "trilane.v1"
 PATH: Final = "/agentic"
+BACKUP_PATH: Final = "/v1/backup"
 DEFAULT_PORT: Final = 7410
 
 MAX_INTEGER: Final = 2**53 - 1
 MAX_MESSAGE_BYTES: Final = 8 << 20
+MAX_MESSAGE_DEPTH: Final = 64
 MAX_CHUNK_BYTES: Final = 1 << 20
 MAX_NAME_BYTES: Final = 512
 MAX_ID_LENGTH: Final = 256

@@ -7,12 +7,12 @@ from typing import Annotated, Final, Literal
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from . import fields, frames
+from . import fields, frames, jsontext
 from .batches import pack
 from .errors import Code, Refusal
 from .fields import Payload, RequestId, integer, invalid, name, optional
 from .frames import Family, Lane
-from .limits import MAX_BATCH_BYTES, MAX_ID_LENGTH, MAX_INTEGER, MAX_LIST_LENGTH
+from .limits import MAX_BATCH_BYTES, MAX_ID_LENGTH, MAX_INTEGER, MAX_LIST_LENGTH, MAX_MESSAGE_DEPTH
 from .requests import (
     Checkpoint,
     End,
@@ -188,6 +188,10 @@ def _parse_fully(message: bytes | bytearray) -> Request | Refusal:
     payload = None
     try:
         _, family, _, payload = frames.decode(message)
+        # Counting brackets is far quicker than going through a long list of chunks.
+        brackets = message.count(b"[") + message.count(b"{")
+        if brackets > MAX_MESSAGE_DEPTH and jsontext.is_deeper(payload, MAX_MESSAGE_DEPTH):
+            raise frames.too_deep()
         return _request(family, payload)
     except Refusal as refusal:
         if type(payload) is dict:

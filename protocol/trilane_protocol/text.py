@@ -32,3 +32,8 @@ class ByteEncoder:
         except UnicodeEncodeError:
             paired = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
             return _MEANINGLESS.sub("\ufffd", paired).encode("utf-8", "surrogateescape")
+
+
+def printable(text: str) -> str:
+    """As one line, in which nothing can act on a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

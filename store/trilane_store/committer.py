@@ -2,18 +2,19 @@
 
 import asyncio
 import logging
+import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any, Final
 
-from trilane_protocol.errors import Code, Refusal
+from trilane_protocol.errors import Refusal
 from trilane_protocol.requests import End, Produce
 
 from . import rules
-from .errors import StoreError
+from .errors import Damaged, StoreError
 from .interface import Store
-from .operations import Operation, Outcome
+from .operations import Operation, Outcome, PutRecord
 
 log = logging.getLogger(__name__)
 
@@ -29,21 +30,31 @@ _SMALL_BYTES: Final = 256 << 10
 #: nothing to parse while the disk works, and then the disk nothing to write.
 _GROUP_BYTES: Final = 1400 << 10
 _TIDY_AFTER_IDLE: Final = 5.0
+#: A store that has failed is tried this often, with more than a group, since a nearly full disk
+#: still takes small writes. It cannot be left to producers: a proxy may be keeping them away.
+_PROBE_SECONDS: Final = 1.0
+_PROBE_BYTES: Final = 2 << 20
+_PROBE_KEY: Final = "probes", "probe"
 
 
 class Committer:
     """Owns a store's writes, in a task that is never cancelled."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, timed: Callable[[float], None] = lambda _: None) -> None:
+        """``timed`` is told how many seconds each commit took."""
+        #: Why writes cannot be relied on, until one of full size has worked again.
+        self.failure: str | None = None
         #: The size of all that is submitted and not yet answered. Submitters bound it.
         self.pending_bytes = 0
         self._store = store
+        self._timed = timed
         self._loop = asyncio.get_running_loop()
         self._queue: list[tuple[Operation, int, Done]] = []
         self._submitted = self._answered = 0
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self._wake = asyncio.Event()
-        self._closing = self._failing = self._untidy = False
+        self._closing = self._untidy = self._probe_due = False
+        self._probe_timer: asyncio.TimerHandle | None = None
         self._timer = self._loop.call_later(_TIDY_AFTER_IDLE, self._tick)
         #: Ends on ``close``, or with the exception of a fault in our own code.
         self.task = asyncio.create_task(self._run())
@@ -78,7 +89,9 @@ class Committer:
     async def _run(self) -> None:
         not_before = 0.0
         while self._queue or not self._closing:
-            if self._queue:
+            if self._probe_due and not self._closing:
+                await self._probe()
+            elif self._queue:
                 wait = not_before - self._loop.time()
                 if wait > 0 and self.pending_bytes < _SMALL_BYTES:
                     await asyncio.sleep(wait)
@@ -91,6 +104,8 @@ class Committer:
             else:
                 self._wake.clear()
                 await self._wake.wait()
+        if self._probe_timer:
+            self._probe_timer.cancel()
 
     def _take_group(self) -> list[tuple[Operation, int, Done]]:
         queue = self._queue
@@ -101,20 +116,46 @@ class Committer:
         return queue[:count]
 
     async def _write(self, operations: Sequence[Operation]) -> Sequence[Outcome]:
+        started = time.perf_counter()
         try:
             outcomes = await self._store.write(operations)
         except StoreError as error:
-            if not self._failing:
-                log.error("writes are failing: %s", error)
-            self._failing = True
-            return [await self._unavailable(operation) for operation in operations]
-        if self._failing:
-            log.info("writes work again")
-            self._failing = False
+            if isinstance(error, Damaged) and (half := len(operations) // 2):
+                # Only those that touch the damage need fail.
+                first = await self._write(operations[:half])
+                return [*first, *await self._write(operations[half:])]
+            self._failed(error)
+            return [await self._unavailable(operation, error) for operation in operations]
+        self._timed(time.perf_counter() - started)
         return outcomes
 
-    async def _unavailable(self, operation: Operation) -> Refusal:
-        refusal = Refusal(Code.UNAVAILABLE, "the server could not write to its store; try again")
+    def _failed(self, error: StoreError, probing: bool = False) -> None:
+        if isinstance(error, Damaged) and not probing:
+            log.error("a write met damaged data: %s", error)
+        elif self.failure is None:
+            log.error("writes are failing: %s", error)
+            self.failure = str(error)
+        if self._probe_timer is None:
+            self._probe_timer = self._loop.call_later(_PROBE_SECONDS, self._time_to_probe)
+
+    def _time_to_probe(self) -> None:
+        self._probe_due = True
+        self._wake.set()
+
+    async def _probe(self) -> None:
+        self._probe_due, self._probe_timer = False, None
+        try:
+            for value in (b"0".ljust(_PROBE_BYTES), None):
+                await self._store.write([PutRecord(*_PROBE_KEY, value, None)])
+        except StoreError as error:
+            self._failed(error, probing=True)
+            return
+        if self.failure is not None:
+            log.info("writes work again")
+            self.failure = None
+
+    async def _unavailable(self, operation: Operation, error: StoreError) -> Refusal:
+        refusal = error.refusal()
         if isinstance(operation, Produce | End):
             try:
                 stream = await self._store.stream(operation.stream)
@@ -128,7 +169,7 @@ class Committer:
         try:
             self._untidy = await self._store.tidy()
         except StoreError as error:
-            log.warning("housekeeping failed: %s", error)
+            self._failed(error)
             self._untidy = False
 
     def _answer(

@@ -1,7 +1,9 @@
 """What a storage backend provides. The suite in tests/store/test_conformance.py defines it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple
 
 from trilane_protocol.batches import Batch
 
@@ -9,6 +11,14 @@ from .model import Attempt, Change, Record, Stream
 from .operations import Operation, Outcome
 
 Watcher = Callable[[Collection[Change]], None]
+
+
+class Snapshot(NamedTuple):
+    """A backup file, which can be read in parts of a kilobyte or more."""
+
+    size: int
+    #: Takes a position and a number of bytes.
+    read: Callable[[int, int], Awaitable[bytes]]
 
 
 class Store(ABC):
@@ -45,7 +55,10 @@ class Store(ABC):
 
     @abstractmethod
     async def streams(self, prefix: str, after: str, limit: int) -> list[Stream]:
-        """The streams under a prefix whose names come after ``after``, in code point order."""
+        """The streams under a prefix whose names come after ``after``, in code point order.
+
+        One whose state is damaged is logged and left out, so that it cannot hide the others.
+        """
 
     @abstractmethod
     async def attempts(self, stream: Stream) -> list[Attempt]:
@@ -72,6 +85,10 @@ class Store(ABC):
     @abstractmethod
     async def due_records(self, collection: str, limit: int) -> list[Record]:
         """The records whose due time has come, earliest first."""
+
+    @abstractmethod
+    def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:
+        """All that is stored at one moment. Writes go on meanwhile."""
 
     @abstractmethod
     async def close(self) -> None: ...

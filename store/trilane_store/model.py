@@ -1,5 +1,6 @@
 """What a store holds. All of it is immutable, and times are the store's, in Unix milliseconds."""
 
+import secrets
 from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
@@ -55,6 +56,11 @@ class Stream(Struct, frozen=True, gc=False):
         if self.id != other.id:
             return self.id > other.id
         return self.revision > other.revision or self.next_offset > other.next_offset
+
+
+def new_epoch() -> int:
+    """Random, so that a store that is restored, or rebuilt from nothing, cannot repeat one."""
+    return secrets.randbits(52) + 1
 
 
 class Attempt(NamedTuple):

@@ -4,7 +4,6 @@ A backend loads what ``Needs`` lists, runs the operations through a ``Transactio
 down ``changes`` and ``written``. Nothing here does I/O.
 """
 
-import secrets
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 
@@ -17,7 +16,7 @@ from trilane_protocol.requests import Checkpoint, End, Open, Produce
 from trilane_protocol.states import Status
 
 from . import rules
-from .model import Attempt, Change, Record, RecordKey, Stream, cursor_key
+from .model import Attempt, Change, Record, RecordKey, Stream, cursor_key, new_epoch
 from .operations import Atomic, Delete, Operation, Outcome, PutRecord, Result, Step, Trim
 
 
@@ -118,8 +117,7 @@ class Transaction:
         if after.attempts > before.attempts:
             change.attempts = ((Attempt(after.attempt_offset, after.incarnation), after.key),)
             if before.status is Status.ABSENT:
-                # Random, so that a store rebuilt from nothing cannot repeat an epoch.
-                epoch = secrets.randbits(52) + 1
+                epoch = new_epoch()
                 change.stream = replace(after, id=self._new_id(), epoch=epoch, created_at=self.now)
         self._note(change)
         return change.stream

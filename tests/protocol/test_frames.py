@@ -45,8 +45,6 @@ def test_refuses_with_the_code(vector):
         b'["\\ud83d", 1e999]',
         b'["\\ud83d", "\xff"]',
         b'["\\ud83d"] x',
-        b"[" * 100_000,
-        b'["\\ud83d",' + b"[" * 100_000 + b"]" * 100_001,
     ],
     ids=lambda payload: str(payload[:20]),
 )

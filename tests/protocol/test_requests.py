@@ -173,3 +173,15 @@ def test_a_produce_may_have_unknown_fields_but_they_must_be_json():
     assert (
         parse(frame(PRODUCE | {"new": "?"}).replace(b"?", b"\xff")).code == "invalid-payload-json"
     )
+
+
+@pytest.mark.parametrize("chunk", ["plain", "\ud83d"])
+@pytest.mark.parametrize("depth", [64, 65, 900, 1500, 100_000])
+def test_nesting_has_one_limit_whichever_parser_meets_it(chunk, depth):
+    start = json.dumps({"op": "produce", "stream": "s", "incarnation": 1, "chunk": chunk})[:-1]
+    payload = f'{start},"unknown":{"[" * (depth - 1)}{"]" * (depth - 1)}}}'
+    outcome = parse(frames.wrap(0, 7, payload.encode()))
+    if depth == 64:
+        assert outcome.batches[0].chunks() == [chunk]
+    else:
+        assert (outcome.code, "64 levels" in outcome.message) == ("too-large", True)

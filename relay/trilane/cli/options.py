@@ -1,16 +1,17 @@
-"""The options that client commands share."""
+"""The options that commands share."""
 
 import logging
 import math
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from trilane_protocol.limits import MAX_INTEGER
 
-from .. import blocking
+from .. import blocking, local
 from ..client.address import DEFAULT_URL
 from ..client.relay import CONNECT_WITHIN, RETRY_FOR
 from .stdio import STDERR, say
@@ -43,12 +44,34 @@ class Count(click.IntRange):
         return "0 or more"
 
 
-def client_options(command: F) -> F:
-    url = click.option(
-        "--url",
-        metavar="URL",
-        help=f"Where the server is. [env: TRILANE_URL; default: {DEFAULT_URL}]",
+class Place(click.Path):
+    """A path in which ~ is the home folder, since no shell expands that in a variable."""
+
+    def __init__(self, file_okay: bool) -> None:
+        super().__init__(file_okay=file_okay, readable=False, path_type=Path)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)  # noqa: PTH111  # never raises
+
+
+def data_option(meaning: str) -> Callable[[F], F]:
+    return click.option(
+        "--data",
+        type=Place(file_okay=False),
+        default=local.default_data,
+        show_default="trilane in your user data folder",
+        envvar="TRILANE_DATA",
+        show_envvar=True,
+        help=meaning,
     )
+
+
+def url_option(command: F) -> F:
+    meaning = f"Where the server is. [env: TRILANE_URL; default: {DEFAULT_URL}]"
+    return click.option("--url", metavar="URL", help=meaning)(command)
+
+
+def client_options(command: F) -> F:
     retry_for = click.option(
         "--retry-for",
         type=Seconds(),
@@ -56,7 +79,7 @@ def client_options(command: F) -> F:
         help=f"Give up on a server that is away for this long. [env: TRILANE_RETRY_FOR; default: "
         f"{RETRY_FOR:g}, or less if it was never reached]",
     )
-    return url(retry_for(command))
+    return url_option(retry_for(command))
 
 
 class _Notices(logging.Handler):

@@ -16,6 +16,7 @@ from .run import run
 from .serve import serve
 from .stdio import say
 from .tail import tail
+from .upkeep import backup, check, restore, salvage
 
 
 class _Stopped(BaseException):
@@ -53,7 +54,7 @@ def trilane() -> None:
     """
 
 
-for _command in (serve, run, pipe, tail, ls):
+for _command in (serve, run, pipe, tail, ls, backup, restore, check, salvage):
     trilane.add_command(_command)
 
 

@@ -1,14 +1,26 @@
 """``trilane serve``."""
 
 import os
-from pathlib import Path
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from typing import Any
 
 import click
 
 from trilane_protocol.limits import DEFAULT_PORT
 
-from .. import local
-from .options import Seconds
+from .options import Seconds, data_option
+
+
+class _Networks(click.ParamType[tuple[IPv4Network | IPv6Network, ...]]):
+    name = "networks"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[IPv4Network | IPv6Network, ...]:
+        try:
+            return tuple(map(ip_network, value.replace(",", " ").split()))
+        except ValueError as error:
+            self.fail(f"{error}; give addresses or networks, such as 10.0.0.0/8.", param, ctx)
 
 
 @click.command(context_settings={"auto_envvar_prefix": "TRILANE", "show_default": True})
@@ -21,13 +33,7 @@ from .options import Seconds
     show_envvar=True,
     help="The port for WebSocket and HTTP. 0 takes a free one.",
 )
-@click.option(
-    "--data",
-    type=click.Path(file_okay=False, path_type=Path),
-    show_default="trilane in your user data folder",
-    show_envvar=True,
-    help="The folder for transcripts and the token.",
-)
+@data_option("The folder for transcripts and the token.")
 @click.option(
     "--keepalive",
     type=Seconds(),
@@ -41,7 +47,40 @@ from .options import Seconds
     show_envvar=True,
     help="Let in every program on this machine. Only on a loopback address.",
 )
-def serve(host: str, port: int, data: Path | None, keepalive: float, no_auth: bool) -> None:
+@click.option(
+    "--max-connections",
+    type=click.IntRange(1),
+    metavar="N",
+    default=20_000,
+    show_envvar=True,
+    help="Turn away clients beyond this many.",
+)
+@click.option(
+    "--trusted-proxies",
+    type=_Networks(),
+    default="",
+    show_default="none",
+    show_envvar=True,
+    help="Believe X-Forwarded-For from these addresses or networks, given with commas.",
+)
+@click.option(
+    "--open-metrics", is_flag=True, show_envvar=True, help="Serve /metrics without a token."
+)
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    show_envvar=True,
+    help="No level shows a token or a chunk.",
+)
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    default="text",
+    show_envvar=True,
+    help="For people, or one JSON object a line.",
+)
+def serve(log_level: str, log_format: str, **options: Any) -> int:
     """Start the server. Stop it with Ctrl-C or SIGTERM.
 
     Clients need a token. It is TRILANE_TOKEN if that is set. Otherwise it is made on the first
@@ -53,15 +92,8 @@ def serve(host: str, port: int, data: Path | None, keepalive: float, no_auth: bo
     from ..server.process import run_until_signalled
     from ..server.settings import Settings, StartupError
 
-    settings = Settings(
-        data=Path(os.path.expanduser(data or local.default_data())),  # noqa: PTH111  # never raises
-        host=host,
-        port=port,
-        token=os.environ.get("TRILANE_TOKEN", "").strip() or None,
-        no_auth=no_auth,
-        keepalive=keepalive,
-    )
+    settings = Settings(token=os.environ.get("TRILANE_TOKEN", "").strip() or None, **options)
     try:
-        run_until_signalled(settings)
+        return run_until_signalled(settings, log_level, json_logs=log_format == "json")
     except (StartupError, StoreError) as error:
         raise click.ClickException(str(error)) from error

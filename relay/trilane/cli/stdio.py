@@ -5,6 +5,8 @@ import os
 import select
 from typing import Final
 
+from trilane_protocol.text import printable
+
 STDIN: Final = 0
 STDOUT: Final = 1
 STDERR: Final = 2
@@ -21,6 +23,5 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 def say(message: object) -> None:
     """One line on stderr, in which nothing from a name or a server can act on the terminal."""
-    line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(message))
     with contextlib.suppress(OSError):
-        write_all(STDERR, f"trilane: {line}\n".encode())
+        write_all(STDERR, f"trilane: {printable(str(message))}\n".encode())

@@ -1,6 +1,9 @@
-"""Where the server is, and the token to show it."""
+"""Where the server is, the way there, and the token to show it."""
 
 import os
+import ssl
+from functools import cached_property
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from trilane_protocol.limits import DEFAULT_PORT, PATH
@@ -10,6 +13,8 @@ from .errors import TrilaneError, Unauthorized
 
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 _SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
+#: OpenSSL itself reads SSL_CERT_FILE and SSL_CERT_DIR, and passes over a file that is not there.
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 class Address:
@@ -29,15 +34,59 @@ class Address:
             ) from None
         prefix = parts.path.rstrip("/").removesuffix(PATH)
         self.uri = f"{scheme}://{parts.netloc}{prefix}{PATH}"
+        self.http_url = f"{scheme.replace('ws', 'http')}://{parts.netloc}{prefix}"
+        self._secure, self._host = scheme == "wss", parts.hostname
         #: Safe to show.
         self.name = f"{parts.scheme}://{parts.netloc}{prefix}"
-        self.is_local = local.is_loopback(parts.hostname)
+        self._is_local = local.is_loopback(parts.hostname)
         in_url = local.parse_query(parts.query).get("token", [""])[0]
         self._token = (token or in_url or os.environ.get("TRILANE_TOKEN", "")).strip()
 
     def token(self) -> str | None:
         """Asked for at each attempt, since a local server may not have made its token yet."""
-        token = self._token or (local.find_token(self._port) if self.is_local else None)
+        token = self._token or (local.find_token(self._port) if self._is_local else None)
         if token and not local.is_token(token):
             raise Unauthorized(f"the token cannot be used: {local.TOKEN_RULE}; check TRILANE_TOKEN")
         return token or None
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext | None:
+        """Trusts the system's authorities, and those that the usual variables name."""
+        if not self._secure:
+            return None
+        context = ssl.create_default_context()
+        for path, variable in {os.environ.get(name): name for name in _CA_VARIABLES}.items():
+            try:
+                if path and Path(path).is_dir():
+                    context.load_verify_locations(capath=path)
+                elif path:
+                    context.load_verify_locations(path)
+            except OSError as error:
+                cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else None
+                raise TrilaneError(
+                    f"cannot use {variable}={path}: {cause or error.strerror}"
+                ) from None
+        return context
+
+    @cached_property
+    def proxy(self) -> str | None:
+        """As curl reads the variables. A server on this machine is always reached directly."""
+        if self._is_local:
+            return None
+        from urllib.request import getproxies, proxy_bypass  # Slow to import.
+
+        proxies = getproxies()
+        proxy = proxies.get("https" if self._secure else "http") or proxies.get("all")
+        if not proxy or proxy_bypass(f"{self._host}:{self._port}"):
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+    def wrong_token(self, token: str | None) -> Unauthorized:
+        problem = "refused the token" if token else "needs a token"
+        return Unauthorized(f"{self.name} {problem}; set TRILANE_TOKEN to the server's token")
+
+    def wrong_certificate(self, error: ssl.SSLCertVerificationError) -> TrilaneError:
+        return TrilaneError(
+            f"the certificate of {self.name} is refused: {error.verify_message}; "
+            "SSL_CERT_FILE can name an authority of your own"
+        )

@@ -18,6 +18,7 @@ from websockets.asyncio.connection import broadcast
 from websockets.exceptions import (
     ConnectionClosed,
     InvalidProxy,
+    InvalidProxyStatus,
     InvalidStatus,
     InvalidURI,
     WebSocketException,
@@ -44,8 +45,6 @@ MAX_DELAY: Final = 2.0
 _OPEN_TIMEOUT: Final = 10.0
 _CLOSE_TIMEOUT: Final = 1.0
 _SILENT_INTERVALS: Final = 3
-#: HTTP statuses from a proxy that say "later", beside those from 500 up.
-_TRY_LATER: Final = (408, 425, 429)
 _PING: Final = frames.encode({"op": "ping"})
 # Not the shared generator: programs that all seed it alike would all come back at once.
 _jitter: Final = random.SystemRandom()
@@ -57,6 +56,11 @@ def backoff() -> Iterator[float]:
     while True:
         yield _jitter.uniform(0, limit)
         limit = min(2 * limit, MAX_DELAY)
+
+
+def _may_pass(status: int) -> bool:
+    """Whether an HTTP status says "later"."""
+    return status >= 500 or status in (408, 425, 429)
 
 
 @dataclass
@@ -90,6 +94,8 @@ class Link:
         #: Why there is no connection, and why there will be none again.
         self.trouble: str | None = None
         self.failure: TrilaneError | None = None
+        #: Whether a server has ever answered.
+        self.reached = False
         self._socket: _Socket | None = None
         self._delays = backoff()
         self._task = asyncio.create_task(self._run())
@@ -156,7 +162,8 @@ class Link:
                 address.uri,
                 subprotocols=[Subprotocol(SUBPROTOCOL)],
                 additional_headers={"Authorization": f"Bearer {token}"} if token else None,
-                proxy=None if address.is_local else True,
+                proxy=address.proxy,
+                ssl=address.tls,
                 compression=None,
                 open_timeout=_OPEN_TIMEOUT,
                 ping_interval=None,
@@ -168,29 +175,37 @@ class Link:
         except InvalidStatus as error:
             status = error.response.status_code
             answer = f"{address.name} answered with HTTP {status}"
-            if status >= 500 or status in _TRY_LATER:
+            if _may_pass(status):
                 return answer
             if status in (401, 403):
                 raise Unauthorized(f"{answer}; check TRILANE_TOKEN and any proxy") from None
             raise TrilaneError(f"{answer}; check that TRILANE_URL leads to Trilane") from None
         except ssl.SSLCertVerificationError as error:
-            cause = error.verify_message
-            raise TrilaneError(f"the certificate of {address.name} is refused: {cause}") from None
+            raise address.wrong_certificate(error) from None
+        except InvalidProxyStatus as error:
+            answer = f"the proxy to {address.name} answered with HTTP {error.response.status_code}"
+            if _may_pass(error.response.status_code):
+                return answer
+            raise TrilaneError(f"{answer}; check HTTPS_PROXY, HTTP_PROXY and NO_PROXY") from None
+        except ImportError:
+            raise TrilaneError("a SOCKS proxy needs `pip install python-socks`") from None
         except (InvalidProxy, InvalidURI) as error:
             raise TrilaneError(f"cannot connect to {address.name}: {error.msg}") from None
         except (OSError, EOFError, WebSocketException) as error:
             cause = os.strerror(error.errno or 0) if isinstance(error, ConnectionError) else ""
-            return f"cannot reach {address.name}: {cause or error}"
+            way = " through the proxy" if address.proxy else ""
+            return f"cannot reach {address.name}{way}: {cause or error}"
         assert isinstance(socket, _Socket)
-        self._socket = socket
+        self._socket, self.reached = socket, True
         if socket.subprotocol != SUBPROTOCOL:
             raise TrilaneError(f"{address.name} does not speak {SUBPROTOCOL}; check TRILANE_URL")
         closed = await self._converse(socket)
         self._socket = None
         # A local server that was starting as we connected may have made its token since.
         if closed.rcvd and closed.rcvd.code == Close.BAD_TOKEN and token == address.token():
-            problem = "refused the token" if token else "needs a token"
-            raise Unauthorized(f"{address.name} {problem}; set TRILANE_TOKEN to the server's token")
+            raise address.wrong_token(token)
+        if closed.rcvd and closed.rcvd.code == Close.FULL:
+            return f"{address.name} turned us away: {closed.rcvd.reason}"
         return f"lost the connection to {address.name}"
 
     async def _converse(self, socket: _Socket) -> ConnectionClosed:

@@ -69,7 +69,7 @@ class Party(ABC):
         self.link.send(frames.encode({"op": op, "id": self.id, **payload}))
 
     def refused(self, message: Payload) -> None:
-        if message["code"] in (Code.UNAVAILABLE, Code.SEQUENCE_GAP):
+        if message["code"] in (Code.UNAVAILABLE, Code.SEQUENCE_GAP) and message.get("retry", True):
             self.setback(message["message"])
             self._delays = self._delays or backoff()
             self._retry = self.link.loop.call_later(next(self._delays), self.attach)

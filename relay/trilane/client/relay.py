@@ -100,8 +100,8 @@ class Relay:
                 await Greeting(link).result()
         except TimeoutError:
             trouble = link.trouble or f"{self.options.address.name} does not answer"
-            advice = "start it with `trilane serve`, or set TRILANE_URL"
-            raise Unreachable(f"{trouble}; gave up after {seconds:g} s; {advice}") from None
+            advice = "" if link.reached else "; start it with `trilane serve`, or set TRILANE_URL"
+            raise Unreachable(f"{trouble}; gave up after {seconds:g} s{advice}") from None
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()

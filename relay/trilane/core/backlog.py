@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Final
 
 from trilane_protocol.batches import Batch
-from trilane_protocol.errors import Code, Refusal
 from trilane_store.errors import StoreError
 from trilane_store.interface import Store
 
@@ -100,8 +99,7 @@ class Backlog:
             except StoreError as error:
                 log.error("cannot read stream %r: %s", subscription.feed.stream.name, error)
                 if not subscription.closed:
-                    message = f"the server cannot read this stream: {error}"
-                    subscription.fail(Refusal(Code.UNAVAILABLE, message))
+                    subscription.fail(error.refusal())
             self._waiting.pop(subscription, None)
             if not subscription.closed:
                 subscription.wake()

@@ -12,8 +12,11 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Final
 
+from trilane_protocol.errors import Refusal
+from trilane_protocol.fields import RequestId
 from trilane_protocol.frames import Lane
 
+from .counts import Counts
 from .dialect import Dialect
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ TURN_BYTES: Final = 48 << 10
 ROUND_BYTES: Final = 512 << 10
 _TURN_COST: Final = 4 << 10
 
+_CONTROL: Final = int(Lane.CONTROL)
 _INTERACTIVE: Final = int(Lane.INTERACTIVE)
 
 
@@ -34,6 +38,7 @@ class Scheduler:
         self._call_soon = call_soon or asyncio.get_running_loop().call_soon
         #: The consumers that have something to write. Whoever adds the first calls ``plan``.
         self.line: deque[Consumer] = deque()
+        self.counts = Counts()
         self._planned = False
 
     def plan(self) -> None:
@@ -63,6 +68,7 @@ class Consumer:
         "_scheduler",
         "_write",
         "closed",
+        "counts",
         "dialect",
         "paused",
         "subscriptions",
@@ -73,6 +79,7 @@ class Consumer:
         self, scheduler: Scheduler, dialect: Dialect, write: Callable[[bytes], None]
     ) -> None:
         self.dialect = dialect
+        self.counts = scheduler.counts
         self.subscriptions: dict[str, Subscription] = {}
         self.paused = self.closed = False
         #: Control bytes written since the transport paused. Its owner bounds them.
@@ -97,6 +104,12 @@ class Consumer:
         control[topic] = message
         if not self._due:
             self._ask_for_turn()
+
+    def refuse(
+        self, refusal: Refusal, stream: str | None = None, id: RequestId = None, times: int = 1
+    ) -> None:
+        self.counts.refusals[refusal.code] += times
+        self.tell(self.dialect.refused(refusal, stream, id) * times)
 
     def line_up(self, subscription: Subscription) -> None:
         subscription.queued = True
@@ -125,12 +138,14 @@ class Consumer:
         """Make one write, of what is most urgent. Return its size."""
         self._due = False
         parts: list[bytes] = []
+        lane_bytes = self.counts.lane_bytes
         if self._control:
-            parts += self._control.values()
+            parts.append(control := b"".join(self._control.values()))
             self._control.clear()
-        if self.paused:
-            self.unread_bytes += sum(map(len, parts))
-        else:
+            lane_bytes[_CONTROL] += len(control)
+            if self.paused:
+                self.unread_bytes += len(control)
+        if not self.paused:
             size = 0
             while size < TURN_BYTES and (lane := self._interactive or self._bulk):
                 subscription = lane.popleft()
@@ -140,6 +155,7 @@ class Consumer:
                 if subscription.queued:
                     lane.append(subscription)
                 parts.append(message)
+                lane_bytes[subscription.lane] += len(message)
                 size += len(message) or 64  # Messages that a dialect omits still take time.
             if size >= TURN_BYTES and not self._due:
                 self._ask_for_turn()

@@ -131,9 +131,12 @@ class Subscription:
         if stop - offset > credit.remaining or stop - offset > self._most_chunks:
             stop = offset + min(credit.remaining, self._most_chunks)
         if batch := take(feed.ring.batches, offset, stop):
+            self.consumer.counts.from_ring += batch.count
             if self.behind:
                 self._backlog.release(self)
-        elif not (batch := self._from_pages(stop)):
+        elif batch := self._from_pages(stop):
+            self.consumer.counts.from_store += batch.count
+        else:
             self._backlog.fetch(self)
             return None
         self.offset = offset = offset + batch.count
@@ -153,7 +156,7 @@ class Subscription:
         """End the subscription, and tell its consumer why."""
         name = self.feed.stream.name
         self.consumer.unsubscribe(name)
-        self.consumer.tell(self.consumer.dialect.refused(refusal, name, self._id))
+        self.consumer.refuse(refusal, name, self._id)
 
     def close(self) -> None:
         self.closed = True

@@ -12,14 +12,19 @@ from pathlib import Path
 from typing import Final, cast
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from trilane_store.committer import Committer
 from trilane_store.sqlite import SQLiteStore
 
 from .. import local
 from ..core.hub import Hub
-from . import auth, http
+from . import auth
 from .connection import Connection
+from .http import HTTPConnection
+from .metrics import Metrics
+from .roster import Roster
+from .routes import Routes
 from .session import Services
 from .settings import Settings, StartupError
 
@@ -40,6 +45,7 @@ class Server:
     #: Where the token is kept, unless it came from the settings.
     token_file: Path | None
     services: Services
+    roster: Roster
 
 
 class _Uvicorn(uvicorn.Server):
@@ -83,14 +89,16 @@ async def _sweep(hub: Hub) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _services(settings: Settings) -> AsyncIterator[Services]:
+async def _services(settings: Settings, metrics: Metrics) -> AsyncIterator[Services]:
     async with contextlib.AsyncExitStack() as stack:
         store = await SQLiteStore.open(settings.data)
         stack.push_async_callback(store.close)
-        services = Services(store, Committer(store), Hub(store, settings.bounds))
+        committer = Committer(store, metrics.commit_seconds.observe)
+        services = Services(store, committer, Hub(store, settings.bounds))
         stack.push_async_callback(services.hub.close)
         stack.push_async_callback(services.committer.close)
         stack.callback(asyncio.create_task(_sweep(services.hub)).cancel)
+        stack.callback(asyncio.create_task(metrics.watch_loop()).cancel)
         try:
             yield services
         finally:
@@ -108,32 +116,41 @@ async def serve(settings: Settings) -> AsyncIterator[Server]:
         raise StartupError(f"TRILANE_TOKEN cannot be used: {local.TOKEN_RULE}")
     with _listen(settings) as listener:
         host, port = listener.getsockname()[:2]
-        async with _services(settings) as services:
+        metrics, roster = Metrics(), Roster(settings.max_connections)
+        async with _services(settings, metrics) as services:
+            metrics.observe(services, roster)
             token, token_file = None if settings.no_auth else settings.token, None
             if token is None and not settings.no_auth:
                 token_file = settings.data / local.TOKEN_FILE
                 token = auth.stored_token(token_file)
             auth.publish_token(port, token_file)
-            connection = functools.partial(
-                Connection, services, auth.Gate(token), settings.keepalive
-            )
-            async with _accepting(listener, connection):
+            gate = auth.Gate(token, settings.trusted_proxies)
+            async with _accepting(
+                listener,
+                Routes(services, gate, roster, metrics.registry).router(settings.open_metrics),
+                functools.partial(HTTPConnection, roster),
+                functools.partial(Connection, services, gate, roster, settings.keepalive),
+            ):
                 url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-                yield Server(url, token, token_file, services)
+                yield Server(url, token, token_file, services, roster)
 
 
 @contextlib.asynccontextmanager
 async def _accepting(
-    listener: socket.socket, connection: functools.partial[Connection]
+    listener: socket.socket,
+    routes: ASGIApp,
+    http: functools.partial[HTTPConnection],
+    websocket: functools.partial[Connection],
 ) -> AsyncIterator[None]:
     server = _Uvicorn(
         uvicorn.Config(
-            http.application(),
-            ws=cast(type[asyncio.Protocol], connection),
-            http=http.HTTPConnection,
+            routes,
+            ws=cast(type[asyncio.Protocol], websocket),
+            http=cast(type[asyncio.Protocol], http),
+            interface="asgi3",
             lifespan="off",
             backlog=_BACKLOG,
-            proxy_headers=False,
+            proxy_headers=False,  # The gate reads them, for WebSockets too.
             server_header=False,
             # The access log would hold query strings, and so tokens.
             access_log=False,

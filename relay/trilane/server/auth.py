@@ -2,39 +2,51 @@
 
 import hmac
 import logging
-import os
 import secrets
+from collections.abc import Callable, Mapping, Sequence
+from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from trilane_store.sqlite.folder import put_in_place
+
 from .. import local
+from .proxies import client_address
 from .settings import StartupError
 
 log = logging.getLogger(__name__)
 
 
+#: Gives all the values of a request's header.
+Headers = Callable[[str], list[str]]
+
+
 class Gate:
-    def __init__(self, token: str | None) -> None:
+    def __init__(self, token: str | None, proxies: Sequence[IPv4Network | IPv6Network]) -> None:
         """With no token, every program on this machine gets in."""
         self._token = token and token.encode()
+        self._proxies = proxies
 
-    def admits(
-        self, authorizations: list[str], query_tokens: list[str], origins: list[str]
-    ) -> bool:
+    def client(self, peer: str, headers: Headers) -> str:
+        return client_address(peer, headers("X-Forwarded-For"), self._proxies)
+
+    def admits(self, client: str, headers: Headers, query: Mapping[str, list[str]]) -> bool:
         if not self._token:
-            # Any web page can reach a loopback port, but must say where it is from.
-            return all(map(_is_local_origin, origins))
-        headers = (value.partition(" ") for value in authorizations)
-        bearers = [value.strip() for scheme, _, value in headers if scheme.lower() == "bearer"]
+            # Any web page can reach a loopback port, but must say where it is from. One whose own
+            # name has been pointed at this machine gives itself away by that name.
+            places = [*headers("Origin"), *(f"//{host}" for host in headers("Host"))]
+            return local.is_loopback(client) and all(map(_is_local, places))
+        parts = (value.partition(" ") for value in headers("Authorization"))
+        bearers = [value.strip() for scheme, _, value in parts if scheme.lower() == "bearer"]
         return any(
             hmac.compare_digest(offered.encode("utf-8", "replace"), self._token)
-            for offered in bearers + query_tokens[:1]
+            for offered in bearers + query.get("token", [])[:1]
         )
 
 
-def _is_local_origin(origin: str) -> bool:
+def _is_local(url: str) -> bool:
     try:
-        return local.is_loopback(urlsplit(origin).hostname or "")
+        return local.is_loopback(urlsplit(url).hostname or "")
     except ValueError:
         return False
 
@@ -46,10 +58,8 @@ def stored_token(path: Path) -> str:
             draft = path.with_suffix(".new")
             draft.unlink(missing_ok=True)
             draft.touch(0o600)
-            with draft.open("w") as file:
-                print(secrets.token_hex(24), file=file, flush=True)
-                os.fsync(file.fileno())
-            draft.rename(path)
+            draft.write_text(f"{secrets.token_hex(24)}\n")
+            put_in_place(draft, path)
         elif path.stat().st_mode & 0o077:
             path.chmod(0o600)
         token = local.read_token(path)
@@ -72,4 +82,4 @@ def publish_token(port: int, path: Path | None) -> None:
             link.symlink_to(path.absolute())
     except OSError as error:
         if path:
-            log.info("local commands will need TRILANE_DATA to find the token: %s", error)
+            log.debug("local commands will need TRILANE_DATA to find the token: %s", error)

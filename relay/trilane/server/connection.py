@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any, Final, cast
 
-from websockets.frames import Frame, Opcode
+from websockets.frames import CloseCode, Frame, Opcode
 from websockets.http11 import Request
 from websockets.protocol import State
 from websockets.server import ServerProtocol
@@ -24,6 +24,7 @@ from trilane_protocol.limits import MAX_MESSAGE_BYTES, PATH, SUBPROTOCOL
 from .. import local
 from . import framing
 from .auth import Gate
+from .roster import Cause, Roster
 from .session import Services, Session
 
 log = logging.getLogger(__name__)
@@ -47,11 +48,19 @@ def _select_subprotocol(_: ServerProtocol, offered: Sequence[Subprotocol]) -> Su
 
 class Connection(asyncio.Protocol):
     def __init__(
-        self, services: Services, gate: Gate, keepalive: float, *, server_state: Any, **_: object
+        self,
+        services: Services,
+        gate: Gate,
+        roster: Roster,
+        keepalive: float,
+        *,
+        server_state: Any,
+        **_: object,
     ) -> None:
         """uvicorn supplies the keyword arguments."""
         self._services = services
         self._gate = gate
+        self._roster = roster
         self._keepalive = keepalive
         self._connections: set[Connection] = server_state.connections
         self._loop = asyncio.get_running_loop()
@@ -73,6 +82,8 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._connections.add(self)
+        self._client: str = (transport.get_extra_info("peername") or ["unknown"])[0]
+        self._roster.arrive(transport, self.transport.abort)
         # Pause as soon as the kernel leaves anything with us.
         self.transport.set_write_buffer_limits(high=0, low=0)
         with contextlib.suppress(OSError):  # The peer may be gone already.
@@ -82,6 +93,9 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
+        self._roster.leave(self.transport)
+        if self._session:
+            log.debug("lost %s", self._client, extra={"client": self._client})
         self._timer.cancel()
         self._closing = True
         self._end_session()
@@ -147,8 +161,15 @@ class Connection(asyncio.Protocol):
                 self._handshake(cast(Request, event))
             elif self._session:
                 self._other_frame(self._session, event)
-        if websocket.eof_sent:
+        if websocket.eof_sent and self._session:
             self._end_session()
+            if websocket.close_rcvd:
+                log.debug("%s has left", self._client, extra={"client": self._client})
+            else:
+                large = getattr(websocket.close_sent, "code", None) == CloseCode.MESSAGE_TOO_BIG
+                self._roster.dismissed(
+                    self._client, Cause.MESSAGE_SIZE if large else Cause.PROTOCOL
+                )
         self._flush()
 
     def _handshake(self, request: Request) -> None:
@@ -162,11 +183,15 @@ class Connection(asyncio.Protocol):
             return
         query = local.parse_query(query_string)
         headers = request.headers.get_all
-        if not self._gate.admits(
-            headers("Authorization"), query.get("token", []), headers("Origin")
-        ):
-            self._fail(Close.BAD_TOKEN, "the token is missing or wrong")
+        self._client = self._gate.client(self._client, headers)
+        if not self._gate.admits(self._client, headers, query):
+            self._dismiss(Cause.TOKEN, Close.BAD_TOKEN, "the token is missing or wrong")
             return
+        if not self._roster.admit(self.transport):
+            reason = f"the server is at its limit of {self._roster.limit} connections"
+            self._dismiss(Cause.FULL, Close.FULL, reason)
+            return
+        log.debug("admitted %s", self._client, extra={"client": self._client})
         self._session = Session(
             self._services,
             extended=websocket.subprotocol is not None,
@@ -176,7 +201,7 @@ class Connection(asyncio.Protocol):
 
     def _other_frame(self, session: Session, frame: Frame) -> None:
         if frame.opcode is Opcode.TEXT:
-            self._fail(Close.TEXT_MESSAGE, "send binary messages")
+            self._dismiss(Cause.PROTOCOL, Close.TEXT_MESSAGE, "send binary messages")
         elif frame.opcode is Opcode.BINARY:
             self._fragments = bytearray(frame.data)
         elif frame.opcode is Opcode.CONT and self._fragments is not None:
@@ -259,13 +284,22 @@ class Connection(asyncio.Protocol):
         unsent, self._unsent = self._unsent, self.transport.get_write_buffer_size()
         if self._unsent < unsent:
             self._silence = 0
+        if self._silence and self._session and self._session.unheeding():
+            self._dismiss(Cause.UNREAD, Close.UNREAD_REPLIES, "too many replies are unread")
+            self._flush()
+            return
         if self._silence >= _SILENT_INTERVALS or self._websocket.state is not _OPEN:
+            self._roster.dismissed(self._client, Cause.SILENT)
             self.transport.abort()
             return
         self._silence += 1
         self._timer = self._loop.call_later(self._keepalive, self._check_life)
         self._websocket.send_ping(b"")
         self._flush()
+
+    def _dismiss(self, cause: Cause, code: Close, reason: str) -> None:
+        self._roster.dismissed(self._client, cause)
+        self._fail(code, reason)
 
     def _fail(self, code: Close, reason: str) -> None:
         """Close, and take no more requests."""

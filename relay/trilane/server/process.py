@@ -11,16 +11,18 @@ import sys
 
 import uvloop
 
+from trilane_store.errors import StoreError
+
+from . import logs
 from .app import Server, serve
-from .settings import Settings
+from .settings import Settings, StartupError
 
 log = logging.getLogger(__name__)
 
 
-def run_until_signalled(settings: Settings) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    for name in ("trilane", "trilane_store"):
-        logging.getLogger(name).setLevel(logging.INFO)
+def run_until_signalled(settings: Settings, log_level: str, json_logs: bool) -> int:
+    """Return the exit code. Unless logs are JSON, what keeps it from starting is raised."""
+    logs.configure(log_level, json_logs)
     # Each connection takes a descriptor, and the usual soft limit is 1,024.
     with contextlib.suppress(ValueError, OSError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -33,10 +35,22 @@ def run_until_signalled(settings: Settings) -> None:
     # Once it has seen a block this large freed, glibc keeps twice as much free memory for reuse
     # (mallopt(3), M_MMAP_THRESHOLD). Otherwise a replay faults its pages in again and again.
     bytes(8 << 20)
-    uvloop.run(_run(settings))
+    try:
+        # A container's log may be a terminal too, and its format says so.
+        uvloop.run(_run(settings, show_token=os.isatty(2) and not json_logs))
+    except (StartupError, StoreError) as error:
+        if not json_logs:
+            raise
+        log.error("cannot start: %s", error)
+    except Exception:
+        log.exception("the server has failed")
+    else:
+        return 0
+    return 1
 
 
-async def _run(settings: Settings) -> None:
+async def _run(settings: Settings, show_token: bool) -> None:
+    asyncio.get_running_loop().set_exception_handler(logs.loop_fault)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
@@ -44,16 +58,18 @@ async def _run(settings: Settings) -> None:
     async with serve(settings) as server:
         # If the committer dies of a fault of ours, crash with it rather than stop acking.
         server.services.committer.task.add_done_callback(lambda _: stop.set())
-        _announce(server, settings)
+        _announce(server, settings, show_token)
         await stop.wait()
         log.info("stopping")
 
 
-def _announce(server: Server, settings: Settings) -> None:
+def _announce(server: Server, settings: Settings, show_token: bool) -> None:
     log.info("listening on %s, with data in %s", server.url, settings.data.absolute())
+    if (limit := server.roster.limit) < settings.max_connections:
+        log.info("there are file descriptors for %d connections; `ulimit -n` allows more", limit)
     if server.token is None:
         log.warning("no token is needed: every program on this machine has full access")
     elif server.token_file:
         log.info("the token is in %s", server.token_file.absolute())
-        if os.isatty(2):
+        if show_token:
             print(f"Clients on other machines need TRILANE_TOKEN={server.token}", file=sys.stderr)

@@ -107,7 +107,7 @@ class Session:
                     self._committer.submit(request, size, self._produced)
                     continue
             elif isinstance(request, Refusal):
-                self.consumer.tell(self._dialect.refused(request, None, None))
+                self.consumer.refuse(request)
                 continue
             else:
                 size = _OTHER_BYTES + len(getattr(request, "meta", None) or b"")
@@ -146,7 +146,7 @@ class Session:
             self.on_relief()
 
     def _refuse(self, request: Request, refusal: Refusal) -> None:
-        self.consumer.tell(self._dialect.refused(refusal, request.stream, request.id))
+        self.consumer.refuse(refusal, request.stream, request.id)
 
     def _reply(self, request: Request, op: str, **fields: object) -> None:
         payload: Payload = {"op": op}
@@ -194,8 +194,8 @@ class Session:
         if isinstance(outcome, Refusal):
             # Without a seq, each chunk came as a request of its own.
             chunks = sum(batch.count for batch in request.batches)
-            message = self._dialect.refused(outcome, request.stream, request.id)
-            self.consumer.tell(message * (chunks if request.seq is None else 1))
+            times = chunks if request.seq is None else 1
+            self.consumer.refuse(outcome, request.stream, request.id, times)
         elif self._extended:
             # Acks are cumulative, so the latest stands for those with the same id before it.
             topic = outcome.id, request.incarnation, request.id
@@ -245,7 +245,7 @@ class Session:
             self._refuse(request, refusal)
         except StoreError as error:
             log.error("cannot read the store: %s", error)
-            self._refuse(request, Refusal(Code.UNAVAILABLE, "the server cannot read its store"))
+            self._refuse(request, error.refusal())
 
     async def _list(self, request: ListStreams) -> None:
         self._need_extensions()

@@ -1,6 +1,7 @@
 """What an operator can set."""
 
 from dataclasses import dataclass, field
+from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 
 from trilane_protocol.limits import DEFAULT_PORT
@@ -22,4 +23,9 @@ class Settings:
     no_auth: bool = False
     #: Seconds between pings. A peer that is silent for three of them is dropped.
     keepalive: float = 15.0
+    max_connections: int = 20_000
+    #: Only these are believed when they say whom they forward for.
+    trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()
+    #: Whether the metrics can be read without a token.
+    open_metrics: bool = False
     bounds: Bounds = field(default_factory=Bounds)

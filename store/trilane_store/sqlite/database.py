@@ -5,21 +5,22 @@ import logging
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import chain
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, Final, Self, TypeVar
 
 import aiosqlite
 
 from ..errors import Damaged, StoreError
-from .folder import read_only_uri
+from .checksum import Row
 
 # At DEBUG it would log every parameter, and so every chunk.
 logging.getLogger("aiosqlite").setLevel(logging.INFO)
 
 T = TypeVar("T")
-Row = Sequence[Any]
 Statement = tuple[str, Sequence[Any]]
 
 _WRITER_SETTINGS: Final = """
@@ -30,6 +31,8 @@ _WRITER_SETTINGS: Final = """
     PRAGMA secure_delete = FAST;
     PRAGMA journal_size_limit = 67108864;
 """
+#: The write-ahead log is folded into the database whenever it has this many pages.
+_CHECKPOINT_PAGES: Final = 1000
 _HANDOVER_SECONDS: Final = 0.001
 _MAX_ROWS: Final = 512
 #: A cached statement keeps a copy of all that was last bound to it, so the cache must be small.
@@ -37,10 +40,44 @@ _CACHED_STATEMENTS: Final = 8
 _STATEMENT_BYTES: Final = 2 << 20
 
 
-def translate(error: sqlite3.Error) -> StoreError:
+def read_only_uri(path: Path) -> str:
+    return f"{path.absolute().as_uri()}?mode=ro"
+
+
+def connect(location: str | Path) -> sqlite3.Connection:
+    """To a path, or to a URI."""
+    connection = sqlite3.connect(
+        location,
+        isolation_level=None,
+        cached_statements=_CACHED_STATEMENTS,
+        uri=isinstance(location, str),
+    )
+    # Text that damage has made undecodable is left for the checksums to find. The error that it
+    # would raise quotes the text.
+    connection.text_factory = methodcaller("decode", "utf-8", "replace")
+    # Temporary files would put chunks outside the data folder, and need somewhere to be written.
+    connection.execute("PRAGMA temp_store = MEMORY")
+    return connection
+
+
+def _translate(error: sqlite3.Error) -> StoreError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
     return (Damaged if damaged else StoreError)(str(error))
+
+
+@contextmanager
+def naming(name: object, advice: str = "") -> Iterator[None]:
+    """Turn what SQLite raises into our errors, and make damage name its file."""
+    try:
+        try:
+            yield
+        except sqlite3.Error as error:
+            if isinstance(failure := _translate(error), Damaged):
+                raise failure from error
+            raise StoreError(f"cannot use {name}: {error}") from error
+    except Damaged as error:
+        raise Damaged(f"{name} is damaged: {error}{advice}") from error
 
 
 @lru_cache(maxsize=256)
@@ -90,10 +127,7 @@ class Database(aiosqlite.Connection):
     """Each call is one trip to the connection's thread, which so never waits on a busy loop."""
 
     def __init__(self, location: str | Path) -> None:
-        connect = partial(
-            sqlite3.connect, location, isolation_level=None, cached_statements=_CACHED_STATEMENTS
-        )
-        super().__init__(partial(connect, uri=isinstance(location, str)), iter_chunk_size=64)
+        super().__init__(partial(connect, location), iter_chunk_size=64)
 
     @classmethod
     async def reader(cls, path: Path) -> Self:
@@ -114,7 +148,7 @@ class Database(aiosqlite.Connection):
         try:
             result: T = await self._execute(function, self._conn, *arguments)  # type: ignore[no-untyped-call]
         except sqlite3.Error as error:
-            raise translate(error) from error
+            raise _translate(error) from error
         return result
 
     async def query(self, sql: str, parameters: Sequence[Any] = ()) -> Sequence[Row]:
@@ -130,6 +164,14 @@ class Database(aiosqlite.Connection):
         """Give back up to ``step`` free pages beyond ``spare``, and say whether there are more."""
         return await self._call(_shrink, spare, step)
 
+    async def checkpoint(self) -> bool:
+        """Fold the log into the database, sync both, and say whether no reader was in the way."""
+        ((busy, pages, folded),) = await self.query("PRAGMA wal_checkpoint(PASSIVE)")
+        return not busy and pages == folded
+
+    async def hold_checkpoints(self, held: bool) -> None:
+        await self.query(f"PRAGMA wal_autocheckpoint = {0 if held else _CHECKPOINT_PAGES}")
+
     async def transact(self, statements: Sequence[Statement]) -> None:
         """Run the statements as one transaction, which is on disk when this returns."""
         if len(statements) > 1:
@@ -138,5 +180,5 @@ class Database(aiosqlite.Connection):
             at_disk = threading.Event()
             asyncio.get_running_loop().call_soon(at_disk.wait, _HANDOVER_SECONDS)
             await self._call(_commit, statements, at_disk)
-        elif statements:
+        else:
             await self._call(_commit, statements, None)

@@ -1,15 +1,16 @@
-"""The data folder: its lock, and whether the database in it is ours to open."""
+"""The data folder: making a database in it, and whether the one in it is fit to serve."""
 
-import fcntl
 import os
 import sqlite3
-import struct
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import BinaryIO, Final
+from typing import Final
 
 from ..errors import Damaged, StoreError
-from . import schema
+from . import header, lock, schema
+from .database import connect, read_only_uri
+from .lock import Lock
 
 DATABASE: Final = "trilane.db"
 #: Larger pages make bulk writes and replay a tenth quicker, and double what a token writes to disk.
@@ -18,78 +19,99 @@ PAGE_BYTES: Final = 8192
 #: Checking every page takes time in proportion to size, so only files up to this size get it at
 #: start. In larger ones, damage is found by SQLite and by our checksums when it is read.
 _FULL_CHECK_BYTES: Final = 64 << 20
-#: From SQLite's file header: its signature, the user version and the application id.
-_HEADER: Final = struct.Struct(">16s44xI4xI")
+LATEST_COMMIT: Final = """
+    SELECT max(number, coalesce((SELECT commit_number FROM journal ORDER BY position DESC), 0))
+    FROM commits
+"""
 
 
-def lock(folder: Path) -> BinaryIO:
-    """Create the folder and own it until the returned file is closed, or the process dies."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    file = (folder / "lock").open("ab")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        raise StoreError(
-            f"{folder} is in use by another Trilane process; stop it, or choose another folder"
-        ) from None
-    return file
+def has_log(path: Path) -> bool:
+    log = path.with_name(f"{path.name}-wal")
+    return log.exists() and log.stat().st_size > 0
 
 
-def read_only_uri(path: Path) -> str:
-    return f"{path.absolute().as_uri()}?mode=ro"
-
-
-def prepare(path: Path) -> int:
+def prepare(path: Path, owner: Lock) -> int:
     """Return the database's schema version, creating it if need be. Changes no existing file."""
     if not path.exists():
-        _create(path)
-    # The header is read by hand because SQLite would put files beside a stranger's database.
-    with path.open("rb") as file:
-        header = file.read(_HEADER.size)
-    if len(header) < _HEADER.size or not header.startswith(b"SQLite format 3\0"):
-        raise Damaged("it does not begin with a SQLite header")
-    _, version, application_id = _HEADER.unpack(header)
-    if application_id != schema.APPLICATION_ID:
+        if has_log(path):
+            raise Damaged(f"it is missing, though its log {path.name}-wal is there")
+        with drafting(path, owner) as draft:
+            create(draft)
+    found = header.read(path)
+    if found.application_id == schema.BACKUP_ID:
+        raise StoreError(f"{path} is a backup; move it away, and use `trilane restore` on it")
+    if found.application_id != schema.APPLICATION_ID:
         raise StoreError(f"{path} is another program's database; choose another folder")
-    _check_version(path, version)
-    with closing(sqlite3.connect(read_only_uri(path), uri=True)) as database:
+    header.check_version(path, found.version)
+    if not has_log(path):
+        header.check_size(path.stat().st_size, found)
+    with closing(connect(read_only_uri(path))) as database:
         # After a crash the latest header may be in the write-ahead log.
         version = int(database.execute("PRAGMA user_version").fetchone()[0])
-        _check_version(path, version)
+        header.check_version(path, version)
         if path.stat().st_size <= _FULL_CHECK_BYTES:
-            (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
-            if verdict != "ok":
-                raise Damaged(verdict.splitlines()[-1])
+            check_structure(database)
+        check_commits(database, lock.noted_commits(path.parent))
     return version
 
 
-def _check_version(path: Path, version: int) -> None:
-    if version > len(schema.MIGRATIONS):
-        raise StoreError(
-            f"{path} was written by a newer Trilane (format {version}, and this one reads up to "
-            f"{len(schema.MIGRATIONS)}); upgrade Trilane"
+def check_structure(database: sqlite3.Connection) -> None:
+    (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
+    if verdict != "ok":
+        raise Damaged(verdict.splitlines()[-1])
+
+
+def check_commits(database: sqlite3.Connection, noted: int) -> None:
+    (latest,) = database.execute(LATEST_COMMIT).fetchone() or (None,)
+    if type(latest) is not int:
+        raise Damaged("its count of commits is unreadable")
+    if latest < noted:
+        raise Damaged(
+            f"it has {latest:,} of {noted:,} commits: its log {DATABASE}-wal is damaged, cut short "
+            "or gone, or it is an older copy"
         )
 
 
-def _create(path: Path) -> None:
-    """Build it under another name, so that a crash cannot leave half a database."""
-    log = path.with_name(f"{path.name}-wal")
-    if log.exists() and log.stat().st_size:
-        raise Damaged(f"it is missing, though its log {log.name} is there")
-    draft = path.with_name(f"{path.name}.new")
-    for leftover in path.parent.glob(f"{draft.name}*"):
-        leftover.unlink()
-    draft.touch(0o600)
-    with closing(sqlite3.connect(draft, isolation_level=None)) as database:
+def create(path: Path) -> None:
+    with closing(connect(path)) as database:
         # auto_vacuum can only be chosen now. It lets free pages be given back later.
         database.executescript(f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL")
         database.executescript(schema.upgrade_script(0))
-        database.execute("PRAGMA journal_mode = WAL")
+
+
+@contextmanager
+def drafting(path: Path, owner: Lock) -> Iterator[Path]:
+    """An empty file that becomes the database, so that a crash cannot leave half of one."""
+    draft = path.with_name(f"{path.name}.new")
+
+    def clear() -> None:
+        for leftover in path.parent.glob(f"{draft.name}*"):
+            leftover.unlink()
+
+    clear()
+    try:
+        draft.touch(0o600)
+        yield draft
+        with closing(connect(draft)) as database:
+            database.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+            database.execute("PRAGMA journal_mode = WAL")
+        owner.forget()
+        put_in_place(draft, path)
+        sync(path.absolute().parent.parent)
+    finally:
+        clear()
+
+
+def put_in_place(draft: Path, path: Path) -> None:
+    """Rename a file so that after a power cut it is there whole, or not at all."""
+    sync(draft)
     draft.rename(path)
-    for folder in (path.parent, path.absolute().parent.parent):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

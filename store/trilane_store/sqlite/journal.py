@@ -11,14 +11,14 @@ from typing import Final
 from trilane_protocol.batches import Batch
 
 from ..errors import Damaged
-from .checksum import checksum
-from .database import Row, Statement
+from .checksum import Row, checksum
+from .database import Statement
 from .segments import STAMP
 
 #: Before each batch's body: its stream id, offset, count and size. Larger ones go to segments.
 ENTRY: Final = struct.Struct("<QQHH")
 
-SELECT: Final = "SELECT position, committed_at, checksum, entries FROM journal ORDER BY position"
+SELECT: Final = "SELECT * FROM journal ORDER BY position"
 
 
 class Tail:
@@ -47,20 +47,24 @@ class Tail:
         return Batch(self.offset, self.count, bytes(self.body[:-1]))
 
 
-def insert(position: int, now: int, entries: bytes) -> Statement:
-    row = position, now, checksum(b"%d" % now, entries), entries
-    return "INSERT INTO journal VALUES (?, ?, ?, ?)", row
+def _checksum(position: int, now: int, commit: int, entries: bytes) -> int:
+    return checksum(b"%a %a %a" % (position, now, commit), entries)
+
+
+def insert(position: int, now: int, commit: int, entries: bytes) -> Statement:
+    row = position, now, commit, _checksum(position, now, commit, entries), entries
+    return "INSERT INTO journal VALUES (?, ?, ?, ?, ?)", row
 
 
 def extent(rows: Sequence[Row]) -> tuple[int, int]:
     """The position of the first row, and that of the row to come."""
-    return (rows[0][0], rows[-1][0] + len(rows[-1][3])) if rows else (0, 0)
+    return (rows[0][0], rows[-1][0] + len(rows[-1][-1])) if rows else (0, 0)
 
 
 def entries_of(row: Row) -> Iterator[tuple[int, Batch]]:
     """Each batch in a row, with its stream's id."""
-    position, now, digest, entries = row
-    if type(entries) is not bytes or digest != checksum(b"%d" % now, entries):
+    position, now, commit, digest, entries = row
+    if type(entries) is not bytes or digest != _checksum(position, now, commit, entries):
         raise Damaged(f"the journal row at {position} fails its checksum")
     start = 0
     while start < len(entries):

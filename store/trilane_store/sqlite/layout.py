@@ -16,7 +16,8 @@ from trilane_protocol.states import Status
 
 from ..model import Change, Stream
 from . import journal, segments, streams
-from .database import Row, Statement, for_rows
+from .checksum import Row, signed
+from .database import Statement, for_rows
 from .journal import ENTRY, Tail
 
 #: A tail is sealed at this size or age, or when its stream ends.
@@ -33,6 +34,7 @@ _DROP_BYTES: Final = 256 << 10
 
 _TRIM: Final = "DELETE FROM segments WHERE stream = ? AND end_offset <= ?"
 _DROP_JOURNAL: Final = "DELETE FROM journal WHERE position < ?"
+_COUNT_COMMIT: Final = "UPDATE commits SET number = ?"
 _DELETES: Final = (
     "DELETE FROM streams WHERE id IN (VALUES {})",
     "DELETE FROM attempts WHERE stream IN (VALUES {})",
@@ -42,6 +44,8 @@ _DELETES: Final = (
 
 class Plan(Struct):
     now: int
+    #: The number that the commit has, if it turns out to write anything.
+    commit: int
     #: What the tails gain, and the ids of the streams that are left with no tail.
     journalled: list[Change] = field(default_factory=list)
     journal_start: int = 0
@@ -58,7 +62,7 @@ class Plan(Struct):
         stream = change.stream
         first = stream.attempts - len(change.attempts) + 1
         for number, (attempt, key) in enumerate(change.attempts, first):
-            self.attempt_rows.append((stream.id, number, *attempt, key))
+            self.attempt_rows.append(signed(stream.id, number, *attempt, key))
         trimmed = stream.first_offset > change.before.first_offset
         if trimmed:
             self.last.append((_TRIM, (stream.id, stream.first_offset)))
@@ -77,21 +81,26 @@ class Plan(Struct):
         self.stream_rows.append(streams.to_row(stream, stream.next_offset))
 
     def statements(self) -> list[Statement]:
-        if not (self.stream_rows or self.deleted):
+        if self.journal_bytes and not (self.stream_rows or self.deleted):
             return self.last
         largest = max([len(row[-1]) for row in self.segment_rows], default=1)
-        return [
+        statements = [
             *(statement for template in _DELETES for statement in for_rows(template, self.deleted)),
             *for_rows(streams.UPSERT, self.stream_rows),
-            *for_rows("INSERT INTO attempts VALUES {}", self.attempt_rows),
+            *for_rows(streams.INSERT_ATTEMPTS, self.attempt_rows),
             *for_rows(segments.INSERT, self.segment_rows, largest),
             *self.last,
         ]
+        if statements and not self.journal_bytes:
+            statements.append((_COUNT_COMMIT, (self.commit,)))
+        return statements
 
 
 class Layout:
-    def __init__(self, tails: dict[int, Tail], start: int, position: int) -> None:
+    def __init__(self, tails: dict[int, Tail], start: int, position: int, commits: int) -> None:
         """The journal's rows run from ``start`` up to ``position``."""
+        #: The number of the latest commit.
+        self.commits = commits
         self._start = start
         #: By stream id, oldest first.
         self.tails = OrderedDict(tails)
@@ -131,7 +140,7 @@ class Layout:
 
         ``known`` has the committed state of every stream with a tail.
         """
-        plan, tails = Plan(now), self.tails
+        plan, tails = Plan(now, self.commits + 1), self.tails
         seals += self._catching_up()
         overdue = list(islice(self.overdue(now), seals))
         plan.sealed.update(overdue)
@@ -166,7 +175,7 @@ class Layout:
         if entries:
             row = b"".join(entries)
             plan.journal_bytes = len(row)
-            plan.last.append(journal.insert(self._position, now, row))
+            plan.last.append(journal.insert(self._position, now, plan.commit, row))
         return plan
 
     def apply(self, plan: Plan) -> None:
@@ -181,5 +190,6 @@ class Layout:
                 tails[stream.id] = tail
             for batch in change.batches:
                 tail.add(batch, now)
+        self.commits = plan.commit
         self._start = plan.journal_start
         self._position += plan.journal_bytes

@@ -3,6 +3,8 @@
 from typing import Final
 
 APPLICATION_ID: Final = int.from_bytes(b"3LNE")
+#: A backup has its own, so that it cannot be served without getting new epochs first.
+BACKUP_ID: Final = int.from_bytes(b"3LNB")
 
 MIGRATIONS: Final = [
     """
@@ -26,7 +28,8 @@ MIGRATIONS: Final = [
         content_type TEXT NOT NULL,
         meta BLOB NOT NULL,
         created_at INTEGER NOT NULL,
-        sealed_offset INTEGER NOT NULL  -- chunks before this are in segments
+        sealed_offset INTEGER NOT NULL,  -- chunks before this are in segments
+        checksum INTEGER NOT NULL
     ) STRICT;
 
     CREATE TABLE attempts (
@@ -35,6 +38,7 @@ MIGRATIONS: Final = [
         first_offset INTEGER NOT NULL,
         incarnation INTEGER NOT NULL,
         key TEXT,
+        checksum INTEGER NOT NULL,
         PRIMARY KEY (stream, number)
     ) STRICT, WITHOUT ROWID;
     CREATE INDEX attempts_by_key ON attempts (stream, key) WHERE key IS NOT NULL;
@@ -43,9 +47,14 @@ MIGRATIONS: Final = [
     CREATE TABLE journal (
         position INTEGER PRIMARY KEY,  -- the bytes written to the journal before this row
         committed_at INTEGER NOT NULL,
+        commit_number INTEGER NOT NULL,
         checksum INTEGER NOT NULL,
         entries BLOB NOT NULL
     ) STRICT;
+
+    -- The number of the latest commit that added no row to the journal.
+    CREATE TABLE commits (number INTEGER NOT NULL) STRICT;
+    INSERT INTO commits VALUES (0);
 
     CREATE TABLE segments (
         stream INTEGER NOT NULL,
@@ -64,9 +73,10 @@ MIGRATIONS: Final = [
         version INTEGER NOT NULL,
         value BLOB NOT NULL,
         due_at INTEGER,
-        PRIMARY KEY (collection, id)
-    ) STRICT, WITHOUT ROWID;
-    CREATE INDEX records_by_due_time ON records (collection, due_at) WHERE due_at IS NOT NULL;
+        checksum INTEGER NOT NULL,
+        UNIQUE (collection, id)
+    ) STRICT;
+    CREATE INDEX records_by_due_time ON records (collection, due_at, id) WHERE due_at IS NOT NULL;
     """,
 ]
 

@@ -9,8 +9,7 @@ from typing import Final
 from trilane_protocol.batches import Batch, merge
 
 from ..errors import Damaged
-from .checksum import checksum
-from .database import Row
+from .checksum import Row, checksum
 
 #: A stamp says that the chunks from an offset on were committed at a time.
 STAMP: Final = struct.Struct("<QQ")
@@ -18,10 +17,12 @@ _IDENTITY: Final = struct.Struct("<QQQ")
 
 INSERT: Final = "INSERT INTO segments VALUES {}"
 
+COLUMNS: Final = "stream, end_offset, count, checksum, stamps, body"
+
 #: The segments from the one that holds an offset, until a number of bytes is reached. The inner
 #: queries touch only the index. Sorting here would copy every body, so the caller sorts.
-SELECT: Final = """
-    SELECT stream, end_offset, count, checksum, stamps, body FROM segments WHERE rowid IN (
+SELECT: Final = f"""
+    SELECT {COLUMNS} FROM segments WHERE rowid IN (
         SELECT id FROM (
             SELECT id, sum(size) OVER (ORDER BY end_offset) - size AS before FROM (
                 SELECT rowid AS id, end_offset, size FROM segments
@@ -71,7 +72,7 @@ def to_batch(row: Row) -> Batch:
     except (TypeError, struct.error):
         intact = False
     if not intact:
-        raise Damaged(f"the segment that ends at offset {end} fails its checksum")
+        raise Damaged(f"the segment that ends at offset {end!r:.20} fails its checksum")
     return Batch(end - count, count, body)
 
 

@@ -6,10 +6,9 @@ connection does every write and checkpoint; reads go through a second, read-only
 
 import itertools
 import logging
-import sqlite3
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
 from pathlib import Path
 from typing import Final, Self
 
@@ -17,13 +16,16 @@ from trilane_protocol.batches import Batch, merge
 from trilane_protocol.limits import MAX_INTEGER
 
 from ..errors import Damaged, StoreError
-from ..interface import Store
+from ..interface import Snapshot, Store
 from ..model import Attempt, Record, RecordKey, Stream
 from ..operations import Operation, Outcome
 from ..transaction import Needs, Transaction
-from . import folder, journal, schema, segments, streams
-from .database import Database, Statement, for_rows, translate
-from .layout import MAX_JOURNAL_BYTES, Layout
+from . import folder, journal, records, schema, segments, streams
+from .checksum import Row
+from .database import Database, Statement, naming
+from .layout import MAX_JOURNAL_BYTES, Layout, Plan
+from .lock import Lock
+from .snapshot import Snapshots
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +39,6 @@ _PAGES_AT_CLOSE: Final = 4096
 #: Streams remembered beyond those with a tail.
 _SPARE_STREAMS: Final = 2048
 
-_RECORDS: Final = "SELECT collection, id, version, value, due_at FROM records"
-
 
 def wall_clock() -> int:
     return time.time_ns() // 1_000_000
@@ -51,10 +51,25 @@ def _page(column: str, prefix: str, after: str, limit: int) -> Statement:
     return sql, (max(after, prefix), prefix.encode() + b"\xff", limit)
 
 
+def _intact(rows: Sequence[Row]) -> Iterator[Stream]:
+    for row in rows:
+        try:
+            yield streams.from_row(row)
+        except Damaged as error:
+            log.error("a stream is left out of a listing: %s", error)
+
+
+def _latest(stored: Stream, known: dict[str, Stream]) -> Stream:
+    latest = known.get(stored.name, stored)
+    return latest if latest.attempts and latest.is_newer_than(stored) else stored
+
+
 class SQLiteStore(Store):
     def __init__(
         self,
         resources: AsyncExitStack,
+        lock: Lock,
+        snapshots: Snapshots,
         reader: Database,
         writer: Database,
         known: dict[str, Stream],
@@ -65,6 +80,8 @@ class SQLiteStore(Store):
         """Use ``open``."""
         super().__init__()
         self._resources = resources
+        self._lock = lock
+        self._snapshots = snapshots
         self._reader = reader
         self._writer = writer
         #: The committed state of every stream with a tail or a write under way, and of some more.
@@ -78,26 +95,19 @@ class SQLiteStore(Store):
     async def open(cls, data: Path, clock: Callable[[], int] = wall_clock) -> Self:
         """Lock a data folder and recover its database. One that is refused is left as it is."""
         path = data / folder.DATABASE
+        advice = "; restore a backup into another folder, or use `trilane salvage`"
         try:
-            try:
+            with naming(path, advice):
                 return await cls._open(path, clock)
-            except sqlite3.Error as error:
-                failure = translate(error)
-                if isinstance(failure, Damaged):
-                    raise failure from error
-                raise StoreError(f"cannot open {path}: {error}") from error
-        except Damaged as error:
-            raise Damaged(
-                f"{path} is damaged ({error}); restore a backup, or choose another folder"
-            ) from error
         except OSError as error:
             raise StoreError(f"cannot use {data} as the data folder: {error.strerror}") from error
 
     @classmethod
     async def _open(cls, path: Path, clock: Callable[[], int]) -> Self:
         async with AsyncExitStack() as resources:
-            resources.enter_context(folder.lock(path.parent))
-            version = folder.prepare(path)
+            lock = resources.enter_context(closing(Lock(path.parent)))
+            version = folder.prepare(path, lock)
+            file = resources.enter_context(path.open("rb"))
             # The writer closes last, because the last connection folds the log into the database.
             writers = await resources.enter_async_context(AsyncExitStack())
             if version < len(schema.MIGRATIONS):
@@ -108,13 +118,19 @@ class SQLiteStore(Store):
                 rows = await reader.query(journal.SELECT)
                 known, tails = await streams.recover(reader, rows)
                 ids = await reader.query("SELECT seq FROM sqlite_sequence WHERE name = 'streams'")
+                ((commits,),) = await reader.query(folder.LATEST_COMMIT)
             except StoreError as error:
                 raise Damaged(str(error)) from error
             writer = await Database.writer(path, "")
             writers.push_async_callback(writer.close)
-            layout = Layout(tails, *journal.extent(rows))
+            await _make_durable(writer, path)
+            layout = Layout(tails, *journal.extent(rows), commits)
             last_id = ids[0][0] if ids else 0
-            return cls(resources.pop_all(), reader, writer, known, layout, last_id, clock)
+            parts = lock, Snapshots(writer, file.fileno()), reader, writer, known, layout
+            return cls(resources.pop_all(), *parts, last_id, clock)
+
+    def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:
+        return self._snapshots.take()
 
     async def close(self) -> None:
         try:
@@ -135,12 +151,17 @@ class SQLiteStore(Store):
             self._known, transaction.changes, transaction.now, _SEALS_PER_COMMIT
         )
         if transaction.written:
-            plan.last += _record_statements(transaction.written)
-        await self._writer.transact(plan.statements())
-        self._layout.apply(plan)
+            plan.last += records.statements(transaction.written)
+        await self._commit(plan)
         self._known.update(transaction.streams)
         self._announce(transaction.changes.values())
         return outcomes
+
+    async def _commit(self, plan: Plan) -> None:
+        if statements := plan.statements():
+            await self._writer.transact(statements)
+            self._layout.apply(plan)
+            self._lock.note(plan.commit)
 
     async def _begin(self, needs: Needs) -> Transaction:
         self._evict()
@@ -150,14 +171,10 @@ class SQLiteStore(Store):
             found = list(map(streams.from_row, await self._writer.query_for(sql, missing)))
             known.update({name: Stream(name) for (name,) in missing})
             known.update({stream.name: stream for stream in found})
-        records: dict[RecordKey, Record | None] = {}
+        loaded: dict[RecordKey, Record | None] = {}
         if needs.records:
-            rows = await self._writer.query_for(
-                "SELECT r.* FROM (VALUES {}) CROSS JOIN records r "
-                "ON collection = column1 AND id = column2",
-                list(needs.records),
-            )
-            records = {(row[0], row[1]): Record(*row) for row in rows}
+            rows = await self._writer.query_for(records.SELECT_BY_KEYS, list(needs.records))
+            loaded = {(row[0], row[1]): records.from_row(row) for row in rows}
         used_keys = {}
         if needs.keys:
             rows = await self._writer.query_for(
@@ -166,7 +183,7 @@ class SQLiteStore(Store):
                 [(known[name].id, key) for name, key in needs.keys if known[name].attempts],
             )
             used_keys = {(row[0], row[1]): True for row in rows}
-        return Transaction(self._clock(), known, records, used_keys, self._new_id)
+        return Transaction(self._clock(), known, loaded, used_keys, self._new_id)
 
     def _evict(self) -> None:
         tails = self._layout.tails
@@ -184,9 +201,7 @@ class SQLiteStore(Store):
 
     async def _seal(self, now: int, count: int) -> bool:
         """Seal some of the tails that are overdue at ``now``, and say whether more is due."""
-        plan = self._layout.plan(self._known, {}, now, count)
-        await self._writer.transact(plan.statements())
-        self._layout.apply(plan)
+        await self._commit(self._layout.plan(self._known, {}, now, count))
         return not self._layout.is_tidy(now)
 
     # Reading
@@ -201,24 +216,28 @@ class SQLiteStore(Store):
         return self._known[name]
 
     async def streams(self, prefix: str, after: str, limit: int) -> list[Stream]:
-        sql, parameters = _page("name", prefix, after, limit)
         known = self._known  # Eviction replaces the dictionary and leaves this one whole.
-        listed = []
-        for row in await self._reader.query(f"{streams.SELECT} WHERE {sql}", parameters):
-            stream = streams.from_row(row)
-            latest = known.get(stream.name, stream)
-            listed.append(latest if latest.attempts and latest.is_newer_than(stream) else stream)
-        return listed
+        damaged = 0
+        while True:
+            sql, parameters = _page("name", prefix, after, limit + damaged)
+            rows = await self._reader.query(f"{streams.SELECT} WHERE {sql}", parameters)
+            listed = [_latest(stream, known) for stream in _intact(rows)]
+            if len(listed) >= limit or len(rows) < limit + damaged:
+                return listed[:limit]
+            damaged = 2 * (len(rows) - len(listed))
 
     async def attempts(self, stream: Stream) -> list[Attempt]:
         if stream.attempts <= 1:
             return [Attempt(stream.attempt_offset, stream.incarnation)] * stream.attempts
-        rows = await self._reader.query(
-            "SELECT first_offset, incarnation FROM attempts "
-            "WHERE stream = ? AND number <= ? ORDER BY number",
-            (stream.id, stream.attempts),
-        )
-        return [Attempt(*row) for row in rows]
+        rows = await self._reader.query(streams.SELECT_ATTEMPTS, (stream.id, stream.attempts))
+        if not rows and not await self._keeps(stream, MAX_INTEGER):
+            return []
+        return streams.attempts_from(stream, rows)
+
+    async def _keeps(self, stream: Stream, offset: int) -> bool:
+        """Ask the database: it may show a trim or a deletion that memory has yet to hear of."""
+        sql = "SELECT 1 FROM streams WHERE id = ? AND first_offset <= ?"
+        return bool(await self._reader.query(sql, (stream.id, offset)))
 
     async def read(self, stream: Stream, offset: int, size: int) -> list[Batch]:
         # A tail leaves memory only after its segment is committed, so one of the two has it.
@@ -237,11 +256,8 @@ class SQLiteStore(Store):
             if batch.offset > (batches[-1].end if batches else offset):
                 break
             batches.append(batch)
-        if not batches and offset < stream.next_offset:
-            # Ask the database: it may show a trim or a deletion that memory has yet to hear of.
-            sql = "SELECT 1 FROM streams WHERE id = ? AND first_offset <= ?"
-            if await self._reader.query(sql, (stream.id, offset)):
-                raise Damaged(f"the segment that holds offset {offset} is missing")
+        if not batches and offset < stream.next_offset and await self._keeps(stream, offset):
+            raise Damaged(f"the segment that holds offset {offset} is missing")
         return list(merge(batches))
 
     async def committed_at(self, stream: Stream, offset: int) -> int | None:
@@ -268,14 +284,18 @@ class SQLiteStore(Store):
     async def _records(
         self, collection: str, condition: str, parameters: Sequence[object]
     ) -> list[Record]:
-        sql = f"{_RECORDS} WHERE collection = ? AND {condition}"
-        return [Record(*row) for row in await self._reader.query(sql, (collection, *parameters))]
+        sql = f"{records.SELECT} WHERE collection = ? AND {condition}"
+        return list(map(records.from_row, await self._reader.query(sql, (collection, *parameters))))
 
 
-def _record_statements(written: dict[RecordKey, Record | None]) -> list[Statement]:
-    kept = [record for record in written.values() if record]
-    delete = "DELETE FROM records WHERE collection = ? AND id = ?"
-    return [
-        *for_rows("INSERT OR REPLACE INTO records VALUES {}", kept),
-        *((delete, key) for key, record in written.items() if record is None),
-    ]
+async def _make_durable(writer: Database, path: Path) -> None:
+    """A killed server may leave a commit that it never synced, and which is about to be served.
+
+    A checkpoint also writes it anew, which syncing alone would not do after an fsync that failed.
+    """
+    try:
+        if await writer.checkpoint():
+            return
+    except StoreError as error:  # On a full disk, there is still reading to do.
+        log.warning("cannot fold the write-ahead log into the database: %s", error)
+    folder.sync(path.with_name(f"{path.name}-wal"))

@@ -1,4 +1,4 @@
-"""A stream's row, and the recovery of what the journal adds to it."""
+"""The rows of a stream and its attempts, and the recovery of what the journal adds to them."""
 
 from collections.abc import Sequence
 from typing import Final
@@ -8,33 +8,45 @@ from msgspec.structs import astuple
 from trilane_protocol.states import Lifecycle, Status
 
 from ..errors import Damaged
-from ..model import Stream
+from ..model import Attempt, Stream
 from . import journal
-from .database import Database, Row
+from .checksum import Row, signed, verified
+from .database import Database
 from .journal import Tail
 
-_COLUMNS: Final = (*Stream.__struct_fields__, "sealed_offset")
-SELECT: Final = f"SELECT {', '.join(_COLUMNS)} FROM streams"
+_FIELDS: Final = (*Stream.__struct_fields__, "sealed_offset", "checksum")
+COLUMNS: Final = ", ".join(_FIELDS)
+SELECT: Final = f"SELECT {COLUMNS} FROM streams"
 UPSERT: Final = (
-    f"INSERT INTO streams ({', '.join(_COLUMNS)}) VALUES {{}} ON CONFLICT (id) DO UPDATE SET "
-    + ", ".join(f"{c} = excluded.{c}" for c in _COLUMNS if c not in ("id", "name"))
+    f"INSERT INTO streams ({COLUMNS}) VALUES {{}} ON CONFLICT (id) DO UPDATE SET "
+    + ", ".join(f"{c} = excluded.{c}" for c in _FIELDS if c not in ("id", "name"))
 )
-_STATUS: Final = _COLUMNS.index("status")
-_LIFECYCLE: Final = _COLUMNS.index("lifecycle")
+_STATUS: Final = _FIELDS.index("status")
+_LIFECYCLE: Final = _FIELDS.index("lifecycle")
+
+INSERT_ATTEMPTS: Final = "INSERT INTO attempts VALUES {}"
+SELECT_ATTEMPTS: Final = "SELECT * FROM attempts WHERE stream = ? AND number <= ? ORDER BY number"
 
 
 def to_row(stream: Stream, sealed_offset: int) -> Row:
-    return *astuple(stream), sealed_offset
+    return signed(*astuple(stream), sealed_offset)
 
 
 def from_row(row: Row) -> Stream:
-    values = list(row[:-1])
-    try:
-        values[_STATUS] = Status(values[_STATUS])
-        values[_LIFECYCLE] = Lifecycle(values[_LIFECYCLE])
-    except ValueError as error:
-        raise Damaged(f"the row of stream {row[0]!r} is unreadable") from error
+    *values, _ = verified(row, "the row of stream {0!r:.520}")
+    values[_STATUS] = Status(values[_STATUS])
+    values[_LIFECYCLE] = Lifecycle(values[_LIFECYCLE])
     return Stream(*values)
+
+
+def with_sealed_offset(row: Row) -> tuple[Stream, int]:
+    return from_row(row), row[-2]
+
+
+def attempts_from(stream: Stream, rows: Sequence[Row]) -> list[Attempt]:
+    if len(rows) != stream.attempts:
+        raise Damaged("the row of an attempt is missing")
+    return [Attempt(*verified(row, "the row of an attempt")[2:4]) for row in rows]
 
 
 async def recover(
@@ -43,8 +55,9 @@ async def recover(
     """Replay journal rows: the streams that they add to, and their tails, oldest first."""
     ids = {stream_id for row in rows for stream_id, _ in journal.entries_of(row)}
     stored = await database.query_for(f"{SELECT} WHERE id IN (VALUES {{}})", [(i,) for i in ids])
-    streams = {stream.id: stream for stream in map(from_row, stored)}
-    sealed = {stream_id: row[-1] for stream_id, row in zip(streams, stored, strict=True)}
+    found = list(map(with_sealed_offset, stored))
+    streams = {stream.id: stream for stream, _ in found}
+    sealed = {stream.id: offset for stream, offset in found}
     tails: dict[int, Tail] = {}
     for row in rows:
         position, now = row[:2]
