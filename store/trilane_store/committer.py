@@ -53,7 +53,8 @@ class Committer:
         self._submitted = self._answered = 0
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self._wake = asyncio.Event()
-        self._closing = self._untidy = self._probe_due = False
+        self._closing = self._untidy = False
+        self._probe_due = store.doubtful
         self._probe_timer: asyncio.TimerHandle | None = None
         self._timer = self._loop.call_later(_TIDY_AFTER_IDLE, self._tick)
         #: Ends on ``close``, or with the exception of a fault in our own code.

@@ -28,6 +28,8 @@ class Store(ABC):
     """
 
     def __init__(self) -> None:
+        #: Whether opening gave reason to think that writes will fail.
+        self.doubtful = False
         self._watchers: list[Watcher] = []
 
     def watch(self, watcher: Watcher) -> None:

@@ -1,9 +1,11 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.wire import frame
-from trilane_protocol import parser, requests
+from trilane_protocol import frames, parser, requests
 from trilane_protocol.errors import Refusal
 
 PRODUCE = {"op": "produce", "stream": "s", "incarnation": 1, "seq": 0, "chunks": ["a"]}

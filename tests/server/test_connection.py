@@ -1,59 +1,28 @@
 import asyncio
 import logging
 import socket
-import urllib.request
 from urllib.parse import quote
 
 import pytest
 from websockets.asyncio.client import connect
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.exceptions import InvalidStatus
 
 from tests.protocol.test_frames import VECTORS
 from tests.support.clock import until
+from tests.support.http import get
 from tests.support.server import TOKEN, LocalServer
 from tests.support.stores import contents
-from tests.support.wire import frame, numbered
+from tests.support.wire import close_code, frame, handshake, numbered, small_socket, unmasked
 from trilane.server import session
 from trilane.server.settings import StartupError
-
-
-async def close_code(wire):
-    with pytest.raises(ConnectionClosed) as closed:
-        await wire.receive()
-    return closed.value.rcvd and closed.value.rcvd.code
 
 
 def base_produce(chunk, stream="s"):
     return frame({"op": "produce", "stream": stream, "incarnation": 1, "chunk": chunk})
 
 
-def handshake(query=""):
-    return (
-        f"GET /agentic{query} HTTP/1.1\r\nHost: x\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-        "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
-    ).encode()
-
-
-def unmasked(message):
-    """A short binary message, with a mask of zeros."""
-    return bytes([0x82, 0x80 | len(message), 0, 0, 0, 0]) + message
-
-
-def small_socket(server):
-    small = socket.socket()
-    small.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-    small.connect(("127.0.0.1", server.port))
-    small.setblocking(False)
-    return small
-
-
 async def test_health_needs_no_token(server):
-    def get():
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"{server.url}/healthz") as response:
-            return response.status, response.read()
-
-    assert await asyncio.to_thread(get) == (200, b"ok\n")
+    assert (await get(f"{server.url}/healthz"))[:2] == (200, b"ok\n")
 
 
 @pytest.mark.parametrize("query", [f"?token={quote(TOKEN, safe='')}&new=1", f"?token={TOKEN}"])

@@ -1,12 +1,12 @@
 import shutil
 import sqlite3
 import stat
-from contextlib import asynccontextmanager, closing
+from contextlib import closing
 from itertools import pairwise
 
 import pytest
 
-from tests.support.stores import StoreTime, contents, do, produce
+from tests.support.stores import StoreTime, contents, do, opened, produce
 from tests.support.wire import numbered
 from trilane_store.errors import Damaged, StoreError
 from trilane_store.sqlite import SQLiteStore, layout, schema
@@ -20,15 +20,6 @@ def data(tmp_path):
 @pytest.fixture
 def path(data):
     return data / "trilane.db"
-
-
-@asynccontextmanager
-async def opened(data, *clock):
-    store = await SQLiteStore.open(data, *clock)
-    try:
-        yield store
-    finally:
-        await store.close()
 
 
 def sql(path, statement):

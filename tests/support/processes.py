@@ -46,14 +46,23 @@ class ServerProcess:
         self.kill()
 
     def start(self):
+        self.launch()
+        assert self.listens(), self.log
+
+    def launch(self, **options):
         with self._log.open("w") as log:
             self.popen = subprocess.Popen(
-                [*self._command, "--port", str(self.port)], stdout=log, stderr=log
+                [*self._command, "--port", str(self.port)], stdout=log, stderr=log, **options
             )
+
+    def listens(self):
+        """Wait until it does, or has died."""
         while not (found := re.search(r"listening on (\S+:(\d+)),", self.log)):
-            assert self.popen.poll() is None, self.log
+            if self.popen.poll() is not None:
+                return False
             time.sleep(0.01)
         self.url, self.port = found[1], int(found[2])
+        return True
 
     @property
     def log(self):

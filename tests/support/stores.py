@@ -1,6 +1,9 @@
+from contextlib import asynccontextmanager
+
 from trilane_protocol.batches import pack
 from trilane_protocol.errors import Refusal
 from trilane_protocol.requests import Produce
+from trilane_store.sqlite import SQLiteStore
 
 
 class StoreTime:
@@ -9,6 +12,15 @@ class StoreTime:
 
     def __call__(self):
         return self.now
+
+
+@asynccontextmanager
+async def opened(data, *clock):
+    store = await SQLiteStore.open(data, *clock)
+    try:
+        yield store
+    finally:
+        await store.close()
 
 
 def produce(chunks, seq=None, incarnation=1, stream="s", epoch=None):

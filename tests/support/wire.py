@@ -1,9 +1,12 @@
 """A bare client. It shares no code with the product, so that it checks the product's bytes."""
 
 import json
+import socket
 import struct
 
+import pytest
 from websockets.asyncio.client import connect
+from websockets.exceptions import ConnectionClosed
 
 HEADER = struct.Struct(">2sBBBII")
 
@@ -23,10 +26,11 @@ class Wire:
 
     @classmethod
     async def connect(cls, url, token, extended=True, query="", **options):
+        bearer = {"Authorization": f"Bearer {token}"} if token else None
+        options.setdefault("additional_headers", bearer)
         socket = await connect(
             f"{url.replace('http', 'ws', 1)}/agentic{query}",
             subprotocols=["trilane.v1"] if extended else None,
-            additional_headers={"Authorization": f"Bearer {token}"} if token else None,
             **{"max_size": None, "ping_interval": None, "proxy": None, **options},
         )
         return cls(socket)
@@ -86,3 +90,29 @@ class Wire:
 
 def numbered(count, start=0, size=0):
     return [f"{number}\n".rjust(size, ".") for number in range(start, start + count)]
+
+
+async def close_code(wire):
+    with pytest.raises(ConnectionClosed) as closed:
+        await wire.receive()
+    return closed.value.rcvd and closed.value.rcvd.code
+
+
+def handshake(query=""):
+    return (
+        f"GET /agentic{query} HTTP/1.1\r\nHost: x\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+        "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
+    ).encode()
+
+
+def unmasked(message):
+    """A short binary message, with a mask of zeros."""
+    return bytes([0x82, 0x80 | len(message), 0, 0, 0, 0]) + message
+
+
+def small_socket(server):
+    small = socket.socket()
+    small.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    small.connect(("127.0.0.1", server.port))
+    small.setblocking(False)
+    return small

@@ -1,5 +1,6 @@
 """The data folder: making a database in it, and whether the one in it is fit to serve."""
 
+import errno
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -19,15 +20,40 @@ PAGE_BYTES: Final = 8192
 #: Checking every page takes time in proportion to size, so only files up to this size get it at
 #: start. In larger ones, damage is found by SQLite and by our checksums when it is read.
 _FULL_CHECK_BYTES: Final = 64 << 20
+_BLOCK_BYTES: Final = 256 << 10
 LATEST_COMMIT: Final = """
     SELECT max(number, coalesce((SELECT commit_number FROM journal ORDER BY position DESC), 0))
     FROM commits
 """
 
 
+def _log(path: Path) -> Path:
+    return path.with_name(f"{path.name}-wal")
+
+
 def has_log(path: Path) -> bool:
-    log = path.with_name(f"{path.name}-wal")
-    return log.exists() and log.stat().st_size > 0
+    try:
+        return _log(path).stat().st_size > 0
+    except FileNotFoundError:
+        return False
+
+
+def secure_log(path: Path) -> None:
+    """A killed server may leave a commit that it never synced, and which is about to be served.
+
+    Syncing alone would not do. After an fsync has failed, Linux takes the pages for written.
+    """
+    if not has_log(path):
+        return
+    with _log(path).open("r+b", buffering=0) as log:
+        try:
+            while block := log.read(_BLOCK_BYTES):
+                os.pwrite(log.fileno(), block, log.tell() - len(block))
+        except OSError as error:
+            # Some file systems need room even to overwrite, and a full one must still be read.
+            if error.errno != errno.ENOSPC:
+                raise
+        os.fsync(log.fileno())
 
 
 def prepare(path: Path, owner: Lock) -> int:

@@ -6,6 +6,7 @@ connection does every write and checkpoint; reads go through a second, read-only
 
 import itertools
 import logging
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
@@ -123,11 +124,13 @@ class SQLiteStore(Store):
                 raise Damaged(str(error)) from error
             writer = await Database.writer(path, "")
             writers.push_async_callback(writer.close)
-            await _make_durable(writer, path)
+            folder.secure_log(path)
             layout = Layout(tails, *journal.extent(rows), commits)
             last_id = ids[0][0] if ids else 0
             parts = lock, Snapshots(writer, file.fileno()), reader, writer, known, layout
-            return cls(resources.pop_all(), *parts, last_id, clock)
+            store = cls(resources.pop_all(), *parts, last_id, clock)
+            store.doubtful = shutil.disk_usage(path).free < MAX_JOURNAL_BYTES
+            return store
 
     def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:
         return self._snapshots.take()
@@ -286,16 +289,3 @@ class SQLiteStore(Store):
     ) -> list[Record]:
         sql = f"{records.SELECT} WHERE collection = ? AND {condition}"
         return list(map(records.from_row, await self._reader.query(sql, (collection, *parameters))))
-
-
-async def _make_durable(writer: Database, path: Path) -> None:
-    """A killed server may leave a commit that it never synced, and which is about to be served.
-
-    A checkpoint also writes it anew, which syncing alone would not do after an fsync that failed.
-    """
-    try:
-        if await writer.checkpoint():
-            return
-    except StoreError as error:  # On a full disk, there is still reading to do.
-        log.warning("cannot fold the write-ahead log into the database: %s", error)
-    folder.sync(path.with_name(f"{path.name}-wal"))
