@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench load clean
+.PHONY: run test lint bench load soak clean
 
 run: .venv/.runtime
 	@exec $(BIN)/trilane serve $(ARGS)
@@ -21,6 +21,9 @@ bench: .venv/.dev
 
 load: .venv/.dev
 	$(BIN)/python -m bench load $(ARGS)
+
+soak: .venv/.dev
+	$(BIN)/python -m bench soak $(ARGS)
 
 clean:
 	rm -rf .venv dist

@@ -7,6 +7,7 @@ import resource
 import secrets
 import signal
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from tqdm import tqdm
 
 from trilane import TrilaneError
 
-from . import machine, paced, report, texts
+from . import machine, paced, report, soak, texts
 from .meter import Figures
 from .runner import run_once, supervised
 from .sockets import BenchError
@@ -201,6 +202,31 @@ def load(url: str, as_json: bool, **shape) -> None:
         click.echo(f"the generator used {figures['generator_cpu']:.0f}% of a core")
     if figures["generator_cpu"] > 90:
         click.echo("The generator was the bottleneck: share the load between several.", err=True)
+
+
+async def _soak(folder: Path, seconds: float):
+    system = Trilane(folder)
+    try:
+        with tqdm(total=seconds, bar_format="{l_bar}{bar}| {remaining} left") as progress:
+            return await soak.run(system, seconds, lambda n: progress.update(n - progress.n))
+    except ExceptionGroup as failures:
+        raise click.ClickException(str(failures.exceptions[0])) from failures
+    finally:
+        await system.stop()
+
+
+@main.command("soak")
+@click.option("--duration", "seconds", default=600.0, type=_Finite(1), help="In seconds.")
+def soak_command(seconds: float) -> None:
+    """Churn connections and streams on a server of its own, and fail unless its use levels off."""
+    with tempfile.TemporaryDirectory() as folder:
+        counts, levels = uvloop.run(_soak(Path(folder), seconds))
+    click.echo(", ".join(f"{count:,} {name}" for name, count in counts.items()))
+    click.echo("The peak in each quarter, with memory and the write-ahead log in MB:")
+    for measure in levels:
+        peaks = "".join(f"{peak:8.1f}" for peak in measure.peaks)
+        click.echo(f"{measure.name:<12}{peaks}  {'level' if measure.level else 'GROWING'}")
+    sys.exit(not all(measure.level for measure in levels))
 
 
 main()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bench import paced, report, texts, workloads
+from bench import paced, report, soak, texts, workloads
 from bench.runner import run_once
 from bench.sockets import BenchError
 from bench.systems.trilane import TrilaneBase
@@ -126,3 +127,9 @@ def test_a_signal_leaves_no_server_and_no_data(tmp_path, workload):
         assert running.wait(30) == 1
     assert not server.is_running()
     assert list(out.iterdir()) == []
+
+
+def test_the_soak_runs_and_tells_a_leak_from_a_level():
+    assert re.match(r"[\d,]+ connections, [\d,]+ streams", bench("soak", "--duration", "3").stdout)
+    samples = [soak.Sample(min(40 + n, 90), 100 + n // 4, 8.0) for n in range(400)]
+    assert [measure.level for measure in soak.levels(samples)] == [True, False, True]

@@ -6,6 +6,7 @@ clients. orjson refuses them both ways, so those payloads alone take the standar
 
 import json
 import math
+import re
 from typing import Any
 
 import orjson
@@ -22,6 +23,8 @@ def _finite(literal: str) -> float:
     return number
 
 
+#: A run of strings with no escaped quotes in them.
+_STRING = re.compile(rb'"[^"]*+"(?:[, ]*+"[^"]*+")*+')
 _decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
@@ -59,3 +62,10 @@ def is_deeper(value: object, depth: int) -> bool:
         if not level:
             return False
     return True
+
+
+def structure_size(text: bytes | bytearray) -> int:
+    """The bytes of JSON text that are not strings, commas or white space, without parsing it."""
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    outside = _STRING.sub(b"", unescaped)
+    return len(outside.translate(None, b", \t\r\n"))

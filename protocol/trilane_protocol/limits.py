@@ -10,6 +10,8 @@ DEFAULT_PORT: Final = 7410
 MAX_INTEGER: Final = 2**53 - 1
 MAX_MESSAGE_BYTES: Final = 8 << 20
 MAX_MESSAGE_DEPTH: Final = 64
+#: Of a request, apart from its strings, commas and white space.
+MAX_STRUCTURE_BYTES: Final = 256 << 10
 MAX_CHUNK_BYTES: Final = 1 << 20
 MAX_NAME_BYTES: Final = 512
 MAX_ID_LENGTH: Final = 256

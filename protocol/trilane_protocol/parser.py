@@ -12,7 +12,14 @@ from .batches import pack
 from .errors import Code, Refusal
 from .fields import Payload, RequestId, integer, invalid, name, optional
 from .frames import Family, Lane
-from .limits import MAX_BATCH_BYTES, MAX_ID_LENGTH, MAX_INTEGER, MAX_LIST_LENGTH, MAX_MESSAGE_DEPTH
+from .limits import (
+    MAX_BATCH_BYTES,
+    MAX_ID_LENGTH,
+    MAX_INTEGER,
+    MAX_LIST_LENGTH,
+    MAX_MESSAGE_DEPTH,
+    MAX_STRUCTURE_BYTES,
+)
 from .requests import (
     Checkpoint,
     End,
@@ -184,9 +191,18 @@ def _request(family: int, payload: Payload) -> Request:
     return _PARSERS[op](payload, fields.request_id(payload))
 
 
+def _check_structure(text: bytes | bytearray) -> None:
+    """A message full of empty lists would take a second to parse, and forty times its size."""
+    if jsontext.structure_size(text) > MAX_STRUCTURE_BYTES:
+        message = f"a payload has at most {MAX_STRUCTURE_BYTES} bytes beside strings and commas"
+        raise Refusal(Code.TOO_LARGE, message)
+
+
 def _parse_fully(message: bytes | bytearray) -> Request | Refusal:
     payload = None
     try:
+        if len(message) > MAX_STRUCTURE_BYTES:
+            _check_structure(frames.unwrap(message)[3])
         _, family, _, payload = frames.decode(message)
         # Counting brackets is far quicker than going through a long list of chunks.
         brackets = message.count(b"[") + message.count(b"{")

@@ -160,19 +160,18 @@ async def test_what_was_lost_with_a_connection_is_stored_once(server, lost):
     assert await stored(server) == chunks
 
 
-async def test_a_link_that_goes_dead_without_a_close_is_replaced(server, clock):
-    async with Proxy(server.port) as proxy, server.relay(proxy.url, keepalive=2) as relay:
-        async with relay.produce("s") as out:
-            await clock.advance(100)
+async def test_16_a_silent_link_outlasts_an_idle_timeout_and_a_dead_one_is_replaced(server, clock):
+    async with Proxy(server.port, idle_timeout=30) as proxy, server.relay(proxy.url) as relay:
+        async with relay.produce("s") as out, relay.subscribe("s") as viewer:
+            await clock.advance(600, step=2)
             assert proxy.connections == 1
-            proxy.losing_requests = proxy.losing_replies = True
+            proxy.freeze()
             await out.write("a")
-            await clock.advance(3)
-            proxy.losing_requests = False
-            while proxy.connections == 1:
-                await clock.advance(0.5)
-            proxy.losing_replies = False
-            await clock.advance(15)
+            await clock.advance(25)
+            assert (proxy.connections, out.stored) == (1, 0)
+            await clock.advance(45)
+            assert proxy.connections == 2
+            assert (await anext(viewer)).text == "a"
         assert await stored(server) == ["a"]
 
 

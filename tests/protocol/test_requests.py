@@ -187,3 +187,10 @@ def test_nesting_has_one_limit_whichever_parser_meets_it(chunk, depth):
         assert outcome.batches[0].chunks() == [chunk]
     else:
         assert (outcome.code, "64 levels" in outcome.message) == ("too-large", True)
+
+
+def test_a_flood_of_tiny_values_is_refused_and_brackets_in_chunks_are_not():
+    assert refusal(PRODUCE | {"unknown": [[]] * 140_000}).code == "too-large"
+    chunks = ["\ud83d", "\\", '\\"[]' * 140_000, '"', "[{" * 140_000, *[""] * 300_000]
+    batches = parse(frame(PRODUCE | {"chunks": chunks})).batches
+    assert [chunk for batch in batches for chunk in batch.chunks()] == chunks

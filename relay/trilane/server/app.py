@@ -72,7 +72,7 @@ def _listen(settings: Settings) -> socket.socket:
         )
         if settings.no_auth and not local.is_loopback(str(address[0])):
             raise StartupError(f"--no-auth is only for a loopback address, not {settings.host}")
-        return socket.create_server(address, family=family, backlog=_BACKLOG)
+        listener = socket.create_server(address, family=family, backlog=_BACKLOG)
     except UnicodeError:
         raise StartupError(f"{settings.host!r} is no host name; check --host") from None
     except OSError as error:
@@ -80,6 +80,9 @@ def _listen(settings: Settings) -> socket.socket:
             raise StartupError(f"{place} is in use; stop what is there, or pass --port") from None
         cause = (error.strerror or "").partition(" (while")[0]
         raise StartupError(f"cannot listen on {place}: {cause}; check --host and --port") from None
+    # Connections inherit it. uvloop would set it for them, but asyncio's own loop would not.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
 
 
 async def _sweep(hub: Hub) -> None:
