@@ -98,8 +98,12 @@ def test_streams_and_the_token_outlive_the_container(image, volume, monkeypatch)
         assert (piped.returncode, piped.stderr) == (0, b"")
         listing = json.loads(container.execute("trilane", "ls", "--json").stdout)
         assert (listing["stream"], listing["status"]) == ("job", "completed")
+        backup = container.execute("trilane", "backup", "-").stdout
+        restore = ("trilane", "restore", "-", "--data", "/data/restored")
+        assert b"1 stream" in container.execute(*restore, input=backup).stderr
         assert container.stop() == 0
         assert token not in container.log
+        assert {json.loads(line)["level"] for line in container.log.splitlines()} == {"INFO"}
     with Container(image, volume) as container:
         container.wait_for("listening on")
         assert container.beside(*TRILANE, "tail", "job").stdout == data

@@ -3,14 +3,12 @@
 import asyncio
 import contextlib
 import random
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from websockets.exceptions import ConnectionClosed
 
 import trilane
-from tests.deploy.upstream import https
 from tests.support import processes
 from tests.support.clock import wait_until
 from tests.support.processes import ServerProcess, spawn
@@ -63,8 +61,8 @@ def test_upsetting_the_proxy_changes_no_byte(process, start_proxy, tmp_path, ups
             getattr(proxy, upset)()
         feeder.submit(pipe.stdin.write, data[3 * part :]).result()
         pipe.stdin.close()
-        assert pipe.wait() == 0, pipe.stderr.read()
-        assert tail.wait() == 0, tail.stderr.read()
+        assert (pipe.wait(), pipe.stderr.read()) == (0, b"")
+        assert (tail.wait(), tail.stderr.read()) == (0, b"")
     assert output.read_bytes() == data
     assert processes.trilane("tail", "job").stdout == data
 
@@ -93,11 +91,8 @@ def test_without_keepalive_the_proxy_cuts_a_silent_connection(start_proxy, tmp_p
             asyncio.run(after_silence(proxy, 30))
 
 
-def test_the_idle_timeout_spares_a_download_that_is_slow_to_start(start_proxy, upstream):
-    with https(start_proxy(upstream.port, idle_seconds=1)) as client:
-        client.request("GET", "/v1/backup")
-        with upstream.accept() as exchange:
-            time.sleep(2)
-            exchange.finish()
-        with client.getresponse() as response:
-            assert response.status == 204
+def test_a_backup_comes_through(process, start_proxy, prefix, tmp_path):
+    start_proxy(process.port, prefix=prefix)
+    assert processes.trilane("pipe", "s", input=b"x" * (20 << 20)).returncode == 0
+    result = processes.trilane("backup", tmp_path / "b.db")
+    assert (result.returncode, b"is intact: 1 stream" in result.stderr) == (0, True), result.stderr

@@ -1,6 +1,7 @@
 """The command group, and how each kind of failure ends the process."""
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -68,6 +69,8 @@ def _open_standard_descriptors() -> None:
 def main() -> NoReturn:
     gc.freeze()  # What is loaded stays, and going through it at exit takes a tenth of a short run.
     _open_standard_descriptors()
+    # It warns of each write to a TLS connection that has just broken, which the client repeats.
+    logging.getLogger("asyncio").setLevel(logging.ERROR)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _stop)
