@@ -130,6 +130,9 @@ def test_a_signal_leaves_no_server_and_no_data(tmp_path, workload):
 
 
 def test_the_soak_runs_and_tells_a_leak_from_a_level():
-    assert re.match(r"[\d,]+ connections, [\d,]+ streams", bench("soak", "--duration", "3").stdout)
+    result = bench("soak", "--duration", "3")
+    assert re.match(r"[\d,]+ connections, [\d,]+ streams", result.stdout)
+    verdicts = [line.split()[-1] for line in result.stdout.splitlines()[2:]]
+    assert (len(verdicts), result.returncode) == (3, "GROWING" in verdicts)
     samples = [soak.Sample(min(40 + n, 90), 100 + n // 4, 8.0) for n in range(400)]
     assert [measure.level for measure in soak.levels(samples)] == [True, False, True]

@@ -16,7 +16,7 @@ class Batch(Struct, eq=False, gc=False):
     #: The number of the first chunk: its offset once stored, its producer's seq before that.
     offset: int
     count: int
-    #: The chunks as a JSON array without its brackets.
+    #: The chunks as a JSON array without its brackets. Empty if they were erased.
     body: bytes
 
     def __repr__(self) -> str:
@@ -34,6 +34,8 @@ class Batch(Struct, eq=False, gc=False):
         skip = max(start - self.offset, 0)
         if not skip and stop >= self.end:
             return self
+        if not self.body:
+            return Batch(self.offset + skip, min(stop, self.end) - self.offset - skip, b"")
         kept = self.chunks()[skip : stop - self.offset]
         return Batch(self.offset + skip, len(kept), jsontext.dumps(kept)[1:-1])
 
@@ -83,7 +85,7 @@ def merge(batches: Iterable[Batch]) -> Iterator[Batch]:
     run: list[Batch] = []
     size = 0
     for batch in batches:
-        if run and size + len(batch.body) > MAX_BATCH_BYTES:
+        if run and (size + len(batch.body) > MAX_BATCH_BYTES or not (batch.body and run[0].body)):
             yield _join(run)
             run, size = [], 0
         run.append(batch)

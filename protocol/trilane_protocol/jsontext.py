@@ -6,7 +6,6 @@ clients. orjson refuses them both ways, so those payloads alone take the standar
 
 import json
 import math
-import re
 from typing import Any
 
 import orjson
@@ -23,8 +22,7 @@ def _finite(literal: str) -> float:
     return number
 
 
-#: A run of strings with no escaped quotes in them.
-_STRING = re.compile(rb'"[^"]*+"(?:[, ]*+"[^"]*+")*+')
+_WINDOW = 64 << 10
 _decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
@@ -64,8 +62,14 @@ def is_deeper(value: object, depth: int) -> bool:
     return True
 
 
-def structure_size(text: bytes | bytearray) -> int:
-    """The bytes of JSON text that are not strings, commas or white space, without parsing it."""
+def has_more_structure(text: bytes | bytearray, limit: int) -> bool:
+    """Whether JSON text has more bytes than that beside strings, commas and white space."""
     unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    outside = _STRING.sub(b"", unescaped)
-    return len(outside.translate(None, b", \t\r\n"))
+    in_string = 0
+    for start in range(0, len(unescaped), _WINDOW):
+        pieces = unescaped[start : start + _WINDOW].split(b'"')
+        limit -= len(b"".join(pieces[in_string::2]).translate(None, b", \t\r\n"))
+        if limit < 0:
+            return True
+        in_string ^= (len(pieces) - 1) % 2
+    return False

@@ -1,8 +1,9 @@
 """From messages to requests, checking every field."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final, Literal, TypedDict
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
@@ -193,9 +194,19 @@ def _request(family: int, payload: Payload) -> Request:
 
 def _check_structure(text: bytes | bytearray) -> None:
     """A message full of empty lists would take a second to parse, and forty times its size."""
-    if jsontext.structure_size(text) > MAX_STRUCTURE_BYTES:
+    if jsontext.has_more_structure(text, MAX_STRUCTURE_BYTES):
         message = f"a payload has at most {MAX_STRUCTURE_BYTES} bytes beside strings and commas"
         raise Refusal(Code.TOO_LARGE, message)
+
+
+class _Labels(TypedDict, total=False):
+    """All that is read of a payload that is too large to parse."""
+
+    stream: str
+    id: int | str
+
+
+_decode_labels: Final = msgspec.json.Decoder(_Labels).decode
 
 
 def _parse_fully(message: bytes | bytearray) -> Request | Refusal:
@@ -210,6 +221,9 @@ def _parse_fully(message: bytes | bytearray) -> Request | Refusal:
             raise frames.too_deep()
         return _request(family, payload)
     except Refusal as refusal:
+        if payload is None and refusal.code is Code.TOO_LARGE:
+            with contextlib.suppress(ValueError, msgspec.DecodeError, RecursionError):
+                payload = _decode_labels(message[frames.HEADER_BYTES :])
         if type(payload) is dict:
             if fields.is_name(payload.get("stream")):
                 refusal.details["stream"] = payload["stream"]

@@ -3,10 +3,12 @@
 import ipaddress
 import os
 import re
+import signal
 from pathlib import Path
 from typing import Final
 from urllib.parse import parse_qs
 
+STOP_SIGNALS: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 TOKEN_FILE: Final = "token"
 TOKEN_RULE: Final = "a token is printable ASCII with no spaces"
 

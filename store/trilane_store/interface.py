@@ -70,7 +70,7 @@ class Store(ABC):
     async def read(self, stream: Stream, offset: int, size: int) -> list[Batch]:
         """Consecutive batches of about ``size`` bytes in all. The first one holds ``offset``.
 
-        Empty if that chunk is not stored: not yet, or no longer.
+        Empty if that chunk is not stored: not yet, or no longer. An erased range is a batch too.
         """
 
     @abstractmethod

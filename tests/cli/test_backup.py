@@ -156,6 +156,7 @@ def test_check_names_damage_and_changes_nothing(process, backup, tmp_path):
     lost = b"stream 's': offsets 0 to 0 are lost\n"
     checked = trilane("check", "--data", process.data)
     assert (checked.returncode, checked.stdout, path.read_bytes()) == (1, lost, damaged)
+    assert sorted(file.name for file in process.data.iterdir()) == ["lock", "token", "trilane.db"]
 
     process.start()
     assert "damaged" in fails("tail", "s")
@@ -164,6 +165,11 @@ def test_check_names_damage_and_changes_nothing(process, backup, tmp_path):
     assert succeeds("salvage", tmp_path / "damaged.db", "--data", tmp_path / "new").stdout == lost
     with ServerProcess(tmp_path / "new") as other:
         assert succeeds("tail", "other", "--url", other.url).stdout == b"fine"
+        assert b"offsets 0 to 0 were erased" in succeeds("tail", "s", "--url", other.url).stderr
+        succeeds("backup", tmp_path / "whole.db", "--url", other.url)
+    with spawn("check", tmp_path / "damaged.db") as unheard:
+        unheard.stdout.close()
+        assert unheard.wait(30) == 1
 
 
 def test_check_of_what_is_not_ours(tmp_path):

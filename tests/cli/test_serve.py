@@ -78,6 +78,8 @@ def test_what_keeps_it_from_starting_is_one_line(process, tmp_path):
         (["--data", tmp_path / "foreign"], "trilane.db is damaged"),
         (["--no-auth", "--host", "0.0.0.0"], "loopback"),
         (["--port", "70000"], "--port"),
+        (["--data", ""], "is empty"),
+        (["--trusted-proxies", "10.0.0.1,proxy"], "'proxy' does not appear to be"),
     ]:
         result = trilane("serve", "--port", "0", *arguments)
         (line,) = result.stderr.decode().splitlines()

@@ -84,3 +84,18 @@ def test_no_proxy(monkeypatch, no_proxy, proxied):
     monkeypatch.setenv("NO_PROXY", no_proxy)
     assert bool(Address("https://relay.corp.invalid", None).proxy) == proxied
     assert Address("http://relay.corp.invalid", None).proxy is None
+
+
+def test_no_proxy_takes_networks(monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:1")
+    monkeypatch.setenv("NO_PROXY", "localhost, 192.0.2.0/25")
+    assert [bool(Address(f"https://192.0.2.{n}", None).proxy) for n in (1, 200)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "value", ["127.0.0.1:abc", "[::1", "u:%ff@127.0.0.1", "u:a/secret@127.0.0.1"]
+)
+def test_a_proxy_that_is_no_url_is_named_by_its_variable(monkeypatch, value):
+    monkeypatch.setenv("HTTPS_PROXY", value)
+    with pytest.raises(trilane.TrilaneError, match=r"^HTTPS_PROXY must look like"):
+        _ = Address("https://relay.invalid", None).proxy

@@ -72,9 +72,9 @@ class Container:
         command = ["nsenter", "--target", str(self.first.pid), *namespaces, *command]
         return subprocess.run(command, capture_output=True, timeout=90, **options)
 
-    def execute(self, *command, root=False):
+    def execute(self, *command, root=False, **options):
         """Like `docker exec`."""
-        return self._enter(("--mount", "--net", "--pid"), self._inside(command, root))
+        return self._enter(("--mount", "--net", "--pid"), self._inside(command, root), **options)
 
     def beside(self, *command, **options):
         """Run a program of this machine's on the container's network."""

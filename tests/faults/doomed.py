@@ -1,4 +1,4 @@
-"""`trilane`, with tails sealed within milliseconds, and with the faults that variables ask for.
+"""`trilane`, sealing and checkpointing all the time, and with the faults that variables ask for.
 
 FAULT_MOMENT and FAULT_CHANGES: die that many changes to the disk after that moment.
 FAULT_NO_FSYNC: commit without syncing.
@@ -11,6 +11,7 @@ from trilane.cli import main
 from trilane_store.sqlite import database, layout
 
 layout.SEAL_AFTER_MS = 40
+database._WRITER_SETTINGS += "PRAGMA wal_autocheckpoint = 60;"
 if os.environ.get("FAULT_NO_FSYNC"):
     database._WRITER_SETTINGS += "PRAGMA synchronous = OFF;"
 

@@ -39,6 +39,8 @@ class Ledger:
         self.accounts = [Account(name, size) for name, size in _SIZES.items()]
         self._server = server
         self._random = random
+        #: Short streams whose ending and cursor were confirmed since the last check.
+        self._finished = []
 
     @property
     def acked(self):
@@ -67,6 +69,7 @@ class Ledger:
                 for account in self.accounts
                 for work in (self._view, self._produce)
             ]
+            tasks.append(group.create_task(until_cut_off(self._finish_streams, None)))
             yield tasks
             for task in tasks:
                 task.cancel()
@@ -91,6 +94,26 @@ class Ledger:
                     account.refusals.append(reply)
                 if reply.get("seq", account.acked) < account.acked:
                     raise Lost(f"{account.name}: {account.acked} were acked, and now {reply}")
+
+    async def _finish_streams(self, wire, _):
+        while True:
+            name = f"short/{next(_serial)}"
+            if epoch := (await wire.ask("open", stream=name, key="k")).get("epoch"):
+                await wire.ask("produce", stream=name, incarnation=1, seq=0, chunks=["x"])
+                ended = await wire.ask("end", stream=name, incarnation=1, seq=1, status="failed")
+                saved = await wire.ask("checkpoint", stream=name, cursor="c", offset=1, epoch=epoch)
+                if (ended["op"], saved["op"]) == ("finished", "checkpointed"):
+                    self._finished.append((name, epoch))
+
+    async def _check_finished(self):
+        async with self._wire() as wire:
+            while self._finished:
+                name, epoch = self._finished.pop()
+                await wire.send("subscribe", stream=name, cursor="c", id=1)
+                while "id" not in (found := await wire.receive()):
+                    pass
+                if (found["epoch"], found["status"], found["offset"]) != (epoch, "failed", 1):
+                    raise Lost(f"{name}: its ending and cursor were confirmed, and now {found}")
 
     async def _view(self, wire, account):
         await wire.send("subscribe", stream=account.name, from_=account.delivered, credit=_ALL)
@@ -119,3 +142,4 @@ class Ledger:
             if stored < len(account.sent):
                 del account.sent[stored:]
                 account.add(1)
+        await self._check_finished()

@@ -4,7 +4,7 @@ import random
 import re
 import shutil
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 
@@ -95,7 +95,7 @@ async def test_no_flipped_bit_changes_an_answer_or_gets_past_the_check(good):
         for offset in [draw.randrange(14), *draw.sample(range(8100, 8192), 2)]
     ]
     verdicts = set()
-    for at in [*places, *draw.sample(range(100), 20)]:
+    for at in [*places, *draw.sample(range(100), 20), *draw.sample(range(6000, 8192), 30)]:
         data = harmed(good, flip(at, draw.randrange(8)))
         faults = faults_of(data)
         try:
@@ -224,6 +224,10 @@ async def test_an_older_database_put_back_by_hand_is_not_served_under_its_old_ep
         async with opened(good):
             pass
     (good / "trilane.db").unlink()
+    with pytest.raises(StoreError, match=r"is missing, though it had \d+ commits"):
+        async with opened(good):
+            pass
+    (good / "lock").unlink()
     for _ in range(2):
         async with opened(good) as store:
             assert await store.streams("", "", 9) == []
@@ -237,8 +241,7 @@ async def test_salvage_keeps_all_around_a_damaged_journal_row(killed, tmp_path):
     async with opened(tmp_path / "saved") as store:
         assert await contents(store, "t") == [f"needle {n}" for n in (1, 3, 5, 7, 9)]
         assert await contents(store, "s", offset=3) == ["needle 6", "needle 8"]
-        with pytest.raises(Damaged, match="offset 2 is missing"):
-            await contents(store, "s")
+        assert await contents(store, "s") == ["needle 0", "needle 2", None, "needle 6", "needle 8"]
         assert (await do(store, produce(["more"], seq=5))).next_offset == 6
 
 
@@ -259,12 +262,50 @@ async def test_salvage_gets_past_any_one_page(good, tmp_path):
         data = harmed(good, lambda c, at=at: c[:at] + b"\xff" * 8192 + c[at + 8192 :])
         shutil.rmtree(saved, ignore_errors=True)
         assert salvage(data, saved, quiet).faults, page
+        assert faults_of(saved) == []
         readable = []
         async with opened(saved) as store:
             for stream in await store.streams("", "", 1000):
                 assert await store.attempts(stream)
-                with suppress(Damaged):
-                    readable.append(await contents(store, stream.name, stream.first_offset))
-        assert all(chunks in STREAMS.values() for chunks in readable)
+                chunks = await contents(store, stream.name, stream.first_offset)
+                right = STREAMS.get(stream.name, chunks)
+                assert all(c in (None, r) for c, r in zip(chunks, right, strict=True))
+                readable.append(chunks)
         # The first and the last rows are on different pages, and only the root leads to both.
         assert page == root or STREAMS["retried"] in readable or STREAMS["short/149"] in readable
+
+
+async def test_salvage_keeps_a_journal_whose_stream_has_lost_its_row(killed, tmp_path):
+    with closing(sqlite3.connect(killed / "trilane.db", isolation_level=None)) as database:
+        database.execute("UPDATE streams SET updated_at = 1 WHERE name = 't'")
+    salvage(killed, tmp_path / "saved", quiet)
+    async with opened(tmp_path / "saved") as store:
+        assert await contents(store, "lost+found/2") == [f"needle {n}" for n in (1, 3, 5, 7, 9)]
+
+
+async def test_every_kind_of_reader_is_told_what_salvage_could_not_save(good, server, tmp_path):
+    salvage(harmed(good, flip(b"....100")), tmp_path / "saved", quiet)
+    await server.restart(data=tmp_path / "saved")
+    async with server.relay() as relay:
+        subscription = relay.subscribe("long", follow=False, cursor="c")
+        seen = {chunk.offset: chunk.text async for chunk in subscription}
+    (hole,) = subscription.erased
+    assert 100 in hole
+    assert seen == {n: text for n, text in enumerate(STREAMS["long"]) if n not in hole}
+
+    wire = await server.wire()
+    await wire.ask("subscribe", stream="long", from_=100, credit=1)
+    erased, data = await wire.receive(), await wire.receive()
+    assert erased == {"op": "erased", "stream": "long", "offset": 100, "count": hole.stop - 100}
+    assert (data["offset"], len(data["chunks"])) == (hole.stop, 1)
+    base = await server.wire(extended=False)
+    assert (await base.ask("subscribe", stream="long", from_=100, credit=1))["gap"] is False
+    assert (await base.receive())["gap"] is True
+    assert (await base.receive())["offset"] == hole.stop
+
+
+async def test_a_wrong_count_of_ids_does_no_harm(good):
+    with closing(sqlite3.connect(good / "trilane.db", isolation_level=None)) as database:
+        database.execute("UPDATE sqlite_sequence SET seq = 0")
+    async with opened(good) as store:
+        assert (await do(store, produce(["a"], stream="new"))).id == len(STREAMS) + 1

@@ -120,3 +120,21 @@ async def test_a_commit_that_a_restart_finds_unsynced_is_on_disk_before_it_is_se
         victim.kill()
         wire.abort()
         victim.disk.cut_power(victim.random, 0)
+
+
+def test_a_disk_that_fills_or_turns_read_only_after_a_stop_can_still_be_read(small_disk, tmp_path):
+    enter, outside = small_disk
+    inside, data = (*enter, *TRILANE), tmp_path / "data"
+
+    def run(*arguments, **options):
+        return subprocess.run([*inside, *arguments], check=True, capture_output=True, **options)
+
+    with ServerProcess(data, "--no-auth", command=inside) as server:
+        run("pipe", "s", "--url", server.url, input=b"kept")
+        assert server.stop() == 0
+        fill(outside / "ballast")
+        server.start()
+        assert run("tail", "s", "--url", server.url).stdout == b"kept"
+        assert server.stop() == 0
+    subprocess.run([*enter, "mount", "-o", "remount,bind,ro", data], check=True)
+    assert b"intact: 1 stream" in run("backup", tmp_path / "b.db", "--data", data).stderr

@@ -138,7 +138,7 @@ async def test_no_input_disturbs_another_connection(process, layer):
     await ledger.check(everything=True)
     assert ledger.accounts[0].refusals == []
     counted = await metrics(process)
-    assert (counted["connections_refused_total:protocol"] > 0) == (layer == "websocket")
+    assert (counted["connections_refused_total:protocol"] > 0) == (layer != "message")
     assert process.stop() == 0
     assert "ERROR" not in process.log
 

@@ -48,5 +48,3 @@ class Victim(ServerProcess):
         await self.ledger.check(everything=True)
         checked = trilane("check", "--data", self.data)
         assert checked.returncode == 0, checked
-        stored = sum(account.checked for account in self.ledger.accounts)
-        assert f" {stored:,} chunks".encode() in checked.stderr

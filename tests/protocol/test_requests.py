@@ -190,7 +190,8 @@ def test_nesting_has_one_limit_whichever_parser_meets_it(chunk, depth):
 
 
 def test_a_flood_of_tiny_values_is_refused_and_brackets_in_chunks_are_not():
-    assert refusal(PRODUCE | {"unknown": [[]] * 140_000}).code == "too-large"
+    refused = refusal(PRODUCE | {"unknown": [[]] * 140_000, "id": 7})
+    assert (refused.code, refused.details) == ("too-large", {"stream": "s", "id": 7})
     chunks = ["\ud83d", "\\", '\\"[]' * 140_000, '"', "[{" * 140_000, *[""] * 300_000]
     batches = parse(frame(PRODUCE | {"chunks": chunks})).batches
     assert [chunk for batch in batches for chunk in batch.chunks()] == chunks

@@ -13,7 +13,7 @@ import trilane
 from tests.support.clock import until
 from tests.support.http import get, metrics
 from tests.support.processes import TRILANE, ServerProcess
-from tests.support.wire import Wire, close_code, frame, numbered, small_socket
+from tests.support.wire import Wire, close_code, frame, handshake, numbered, small_socket
 from trilane.core import hub
 from trilane.server import roster
 
@@ -35,7 +35,7 @@ async def test_a_connection_past_the_limit_is_told_so_and_gets_in_when_there_is_
 
 async def test_silent_sockets_keep_nobody_out(server, monkeypatch):
     monkeypatch.setattr(roster, "_GUESTS", 5)
-    await server.restart(max_connections=2)
+    await server.restart()
     wire = await server.wire()
     silent = [await asyncio.open_connection("127.0.0.1", server.port) for _ in range(20)]
     assert b"503 Service Unavailable" in await silent[0][0].read()
@@ -134,3 +134,25 @@ async def test_running_out_of_descriptors_all_the_same_does_not_end_the_server(p
     await works(process, wire, "after")
     wire.abort()
     assert process.stop() == 0
+
+
+@pytest.mark.parametrize(
+    ("request_", "status"),
+    [
+        (b"junk\r\n\r\n", 400),
+        (b"GET /healthz HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n", 400),
+        (handshake().replace(b"Version: 13", b"Version: 1"), 400),
+        (handshake().replace(b"Host: x", b"Host: " + b"x" * 10_000), 431),
+        (handshake().replace(b"GET", b"POST"), 426),
+        (handshake().replace(b"Host: x", b"Host: x\r\nContent-Length: 4"), 426),
+    ],
+    ids=["junk", "bad body", "old version", "long header", "POST", "a body"],
+)
+async def test_a_bad_request_is_answered_and_is_no_fault_of_ours(server, caplog, request_, status):
+    reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
+    writer.write(request_)
+    assert (await reader.readline()).startswith(b"HTTP/1.1 %d " % status)
+    writer.close()
+    await until(lambda: not server.roster.guests)
+    assert server.roster.dismissals.total() == (status != 426)
+    assert "ERROR" not in caplog.text

@@ -8,7 +8,8 @@ from datetime import datetime
 import pytest
 
 from tests.support.http import get
-from tests.support.processes import ServerProcess, trilane
+from tests.support.processes import ServerProcess, spawn, trilane
+from tests.support.terminal import read_until
 from tests.support.wire import Wire, close_code, frame
 from trilane.server.logs import Throttle
 
@@ -77,3 +78,13 @@ def test_a_flood_of_one_line_is_counted_instead_of_written():
     assert throttle.filter(record(101, line=2))
     assert throttle.filter(later := record(111))
     assert later.omitted == 980
+
+
+async def test_a_log_that_nobody_reads_stops_nothing(tmp_path):
+    options = ("--port", "0", "--data", tmp_path / "data", "--no-auth", "--log-level", "debug")
+    with spawn("serve", *options) as server:
+        url = read_until(server.stderr.fileno(), rb"listening on (\S+),")[1].decode()
+        for _ in range(800):  # Two lines each, which is more than a pipe holds.
+            await (await Wire.connect(url, None)).socket.close()
+        server.terminate()
+        assert server.wait(30) == 0

@@ -45,7 +45,7 @@ async def contents(store, name="s", offset=0, size=100_000):
     while batches := await store.read(stream, offset, size):
         for batch in batches:
             assert batch.offset <= offset < batch.end
-            chunks += batch.chunks()[offset - batch.offset :]
+            chunks += (batch.chunks() or [None] * batch.count)[offset - batch.offset :]
             offset = batch.end
     assert offset == stream.next_offset
     return chunks

@@ -7,8 +7,8 @@ import click
 from trilane_protocol import jsontext
 from trilane_protocol.fields import Payload
 
+from ..stdio import STDOUT, say, write_all
 from .options import QUICK, client_options, connect
-from .stdio import STDOUT, say, write_all
 
 # The name comes last, so that rows line up without all of them being known first.
 _ROW = "{:<12} {:>11}  {:<19}  {}\n"

@@ -14,7 +14,7 @@ from trilane_protocol.limits import MAX_INTEGER
 from .. import blocking, local
 from ..client.address import DEFAULT_URL
 from ..client.relay import CONNECT_WITHIN, RETRY_FOR
-from .stdio import STDERR, say
+from ..stdio import STDERR, say
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -51,6 +51,8 @@ class Place(click.Path):
         super().__init__(file_okay=file_okay, readable=False, path_type=Path)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":
+            self.fail("the path is empty.", param, ctx)
         return super().convert(os.path.expanduser(value), param, ctx)  # noqa: PTH111  # never raises
 
 

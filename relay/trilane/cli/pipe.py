@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import click
 
+from ..stdio import STDIN
 from .options import client_options, connect
-from .stdio import STDIN
 
 
 def _input() -> Iterator[bytes]:

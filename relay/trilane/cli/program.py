@@ -10,12 +10,13 @@ from typing import Any, NoReturn
 
 import click
 
+from .. import local
 from ..client.errors import TrilaneError
+from ..stdio import say
 from .ls import ls
 from .pipe import pipe
 from .run import run
 from .serve import serve
-from .stdio import say
 from .tail import tail
 from .upkeep import backup, check, restore, salvage
 
@@ -71,7 +72,7 @@ def main() -> NoReturn:
     _open_standard_descriptors()
     # It warns of each write to a TLS connection that has just broken, which the client repeats.
     logging.getLogger("asyncio").setLevel(logging.ERROR)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in local.STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _stop)
     try:

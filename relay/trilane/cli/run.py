@@ -21,9 +21,9 @@ from trilane_protocol.text import ByteEncoder
 from .. import blocking
 from ..client.errors import TrilaneError
 from ..client.relay import RETRY_FOR
+from ..stdio import say
 from .options import client_options
 from .spool import LIMIT_BYTES, Spool
-from .stdio import say
 from .terminal import Command
 
 #: How long the server has to refuse us before the command is started regardless.

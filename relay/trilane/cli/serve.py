@@ -1,6 +1,7 @@
 """``trilane serve``."""
 
 import os
+import signal
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 
 from trilane_protocol.limits import DEFAULT_PORT
 
+from .. import local
 from .options import Seconds, data_option
 
 
@@ -86,6 +88,8 @@ def serve(log_level: str, log_format: str, **options: Any) -> int:
     Clients need a token. It is TRILANE_TOKEN if that is set. Otherwise it is made on the first
     start and kept in the data folder, where your own commands find it.
     """
+    # Until the server has handlers of its own, which end it with 0.
+    signal.pthread_sigmask(signal.SIG_BLOCK, local.STOP_SIGNALS)
     # Here, so that client commands do not pay for loading the server.
     from trilane_store.errors import StoreError
 

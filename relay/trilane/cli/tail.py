@@ -6,8 +6,14 @@ from trilane_protocol.states import Status
 
 from ..client.errors import Gap, NotFound
 from ..client.relay import CONNECT_WITHIN
+from ..stdio import STDOUT, say, write_all
 from .options import QUICK, Count, client_options, connect
-from .stdio import STDOUT, write_all
+
+
+def _report(name: str, erased: list[range]) -> None:
+    while erased:
+        offsets = erased.pop(0)
+        say(f"stream {name!r}: offsets {offsets[0]} to {offsets[-1]} were erased")
 
 
 @click.command()
@@ -41,10 +47,13 @@ def tail(
         )
         try:
             for data in chunks.as_bytes():
+                _report(name, chunks.erased)
                 write_all(STDOUT, data)
         except Gap as gap:
             raise click.ClickException(f"{gap}; to go on, pass --from {gap.offset}") from gap
         except NotFound as error:
             raise click.ClickException(f"{error}; `trilane ls` lists them") from error
+        finally:
+            _report(name, chunks.erased)
         if chunks.ending and chunks.ending.status == Status.ABANDONED:
             raise click.ClickException(f"stream {name!r} was abandoned by its producer")

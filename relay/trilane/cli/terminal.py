@@ -12,8 +12,8 @@ import tty
 from collections.abc import Iterator, Sequence
 from typing import Final
 
+from ..stdio import STDERR, STDIN, STDOUT
 from .spool import Spool
-from .stdio import STDERR, STDIN, STDOUT
 
 _FORWARDED: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _DEFAULT_SIZE: Final = (24, 80)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Final
@@ -18,15 +18,16 @@ from trilane_protocol.text import printable
 
 from ..client.address import Address
 from ..client.errors import Unreachable
+from ..stdio import STDOUT, say, write_all
 from .options import Place, data_option, url_option
 from .progress import progress_bar
-from .stdio import STDOUT, say, write_all
 
 if TYPE_CHECKING:
     from trilane_store.sqlite.audit import Report
 
 _PART_BYTES: Final = 1 << 20
 _DASH: Final = Path("-")
+_GIVEN: Final = click.core.ParameterSource.COMMANDLINE
 
 
 @contextmanager
@@ -38,6 +39,10 @@ def _working() -> Iterator[Callable[[str, int, int], None]]:
             yield progress
     except StoreError as error:
         raise click.ClickException(str(error)) from error
+    except OSError as error:
+        if error.filename:
+            raise
+        raise click.ClickException(f"cannot write the copy: {error.strerror}") from error
 
 
 def _contents(report: Report) -> str:
@@ -46,8 +51,9 @@ def _contents(report: Report) -> str:
 
 
 def _list_faults(report: Report) -> None:
-    for fault in report.faults:
-        write_all(STDOUT, f"{printable(fault)}\n".encode())
+    with suppress(BrokenPipeError):  # The verdict is still to come.
+        for fault in report.faults:
+            write_all(STDOUT, f"{printable(fault)}\n".encode())
 
 
 def _judge(report: Report, path: Path) -> None:
@@ -132,6 +138,8 @@ def check(file: Path | None, data: Path) -> None:
     """
     from trilane_store.sqlite import audit
 
+    if file and click.get_current_context().get_parameter_source("data") is _GIVEN:
+        raise click.UsageError("Give FILE or --data, not both.")
     with _working() as progress:
         report = audit.audit(file or data, progress)
     _judge(report, file or data)

@@ -1,10 +1,15 @@
 """Where the server is, the way there, and the token to show it."""
 
+import contextlib
 import os
 import ssl
 from functools import cached_property
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from websockets.exceptions import InvalidProxy
+from websockets.proxy import parse_proxy
 
 from trilane_protocol.limits import DEFAULT_PORT, PATH
 
@@ -70,16 +75,32 @@ class Address:
 
     @cached_property
     def proxy(self) -> str | None:
-        """As curl reads the variables. A server on this machine is always reached directly."""
+        """The one that the usual variables name. A server on this machine is reached directly."""
         if self._is_local:
             return None
         from urllib.request import getproxies, proxy_bypass  # Slow to import.
 
-        proxies = getproxies()
-        proxy = proxies.get("https" if self._secure else "http") or proxies.get("all")
-        if not proxy or proxy_bypass(f"{self._host}:{self._port}"):
+        proxies, scheme = getproxies(), "https" if self._secure else "http"
+        scheme = scheme if scheme in proxies else "all"
+        if scheme not in proxies or proxy_bypass(f"{self._host}:{self._port}"):
             return None
-        return proxy if "://" in proxy else f"http://{proxy}"
+        for entry in proxies.get("no", "").split(","):  # The library knows no networks.
+            with contextlib.suppress(ValueError):
+                if ip_address(self._host) in ip_network(entry.strip(), strict=False):
+                    return None
+        proxy = proxies[scheme] if "://" in proxies[scheme] else f"http://{proxies[scheme]}"
+        try:
+            parse_proxy(proxy)
+        except (ValueError, InvalidProxy):
+            # The value is not repeated, since it may hold a password.
+            raise TrilaneError(
+                f"{scheme.upper()}_PROXY must look like http://USER:PASSWORD@HOST:PORT, with any "
+                "special character in the password percent-encoded"
+            ) from None
+        return proxy
+
+    def unreachable(self, cause: object) -> str:
+        return f"cannot reach {self.name}{' through the proxy' if self.proxy else ''}: {cause}"
 
     def wrong_token(self, token: str | None) -> Unauthorized:
         problem = "refused the token" if token else "needs a token"

@@ -41,7 +41,7 @@ def _open(address: Address) -> HTTPResponse:
         if isinstance(error.reason, ssl.SSLCertVerificationError):
             raise address.wrong_certificate(error.reason) from None
         cause = getattr(error.reason, "strerror", None) or error.reason
-        raise Unreachable(f"cannot reach {address.name}: {cause}") from None
+        raise Unreachable(address.unreachable(cause)) from None
     return response
 
 
@@ -50,6 +50,8 @@ def backup_parts(address: Address, progress: Callable[[int, int], None]) -> Iter
     done = 0
     try:
         with _open(address) as response:
+            if response.headers.get_content_type() != "application/octet-stream":
+                raise TrilaneError(f"{address.name} sent no backup; check that it is Trilane")
             size = response.length or 0
             while part := response.read(_PART_BYTES):
                 progress(done := done + len(part), size)

@@ -17,7 +17,6 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.asyncio.connection import broadcast
 from websockets.exceptions import (
     ConnectionClosed,
-    InvalidProxy,
     InvalidProxyStatus,
     InvalidStatus,
     InvalidURI,
@@ -189,12 +188,11 @@ class Link:
             raise TrilaneError(f"{answer}; check HTTPS_PROXY, HTTP_PROXY and NO_PROXY") from None
         except ImportError:
             raise TrilaneError("a SOCKS proxy needs `pip install python-socks`") from None
-        except (InvalidProxy, InvalidURI) as error:
+        except InvalidURI as error:
             raise TrilaneError(f"cannot connect to {address.name}: {error.msg}") from None
         except (OSError, EOFError, WebSocketException) as error:
             cause = os.strerror(error.errno or 0) if isinstance(error, ConnectionError) else ""
-            way = " through the proxy" if address.proxy else ""
-            return f"cannot reach {address.name}{way}: {cause or error}"
+            return address.unreachable(cause or error)
         assert isinstance(socket, _Socket)
         self._socket, self.reached = socket, True
         if socket.subprotocol != SUBPROTOCOL:

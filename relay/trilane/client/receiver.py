@@ -34,6 +34,8 @@ class Arrival(NamedTuple):
     texts: list[str]
     incarnation: int
     size: int
+    #: How many offsets were erased here, if it has no texts.
+    erased: int = 0
 
 
 class Receiver(Party):
@@ -47,6 +49,8 @@ class Receiver(Party):
         self.ending: Ending | None = None
         #: The caller has finished with every chunk before this offset. It may set it in any thread.
         self.finished: int | None = None
+        #: The erased ranges that the caller has passed.
+        self.erased: list[range] = []
         self._start = start
         self._follow = follow
         self._arrivals: deque[Arrival] = deque()
@@ -90,6 +94,8 @@ class Receiver(Party):
             return  # From the subscription that this one replaces.
         elif op is None:
             self._data(message["offset"], message["chunks"], size)
+        elif op == "erased":
+            self._erased(message["offset"], message["count"])
         elif op == "started":
             self._incarnation = message["incarnation"]
         elif op == "ended" and self._follow:
@@ -131,16 +137,24 @@ class Receiver(Party):
         return f"that position is not in it; it can be read from offset {message['offset']}"
 
     def _data(self, offset: int, texts: list[str], size: int) -> None:
-        if offset != self._received:
-            due = self._received
-            self.fail(TrilaneError(f"the server sent offset {offset} when {due} was due"))
-            return
         if self._stop is not None:
             del texts[self._stop - offset :]
-        size += _PER_CHUNK * len(texts)
-        self._arrivals.append(Arrival(offset, texts, self._incarnation, size))
-        self._waiting_bytes += size + _PER_BATCH
-        self._received += len(texts)
+        self._arrive(Arrival(offset, texts, self._incarnation, size + _PER_CHUNK * len(texts)))
+
+    def _erased(self, offset: int, count: int) -> None:
+        self._granted += count
+        if self._stop is not None:
+            count = min(count, self._stop - offset)
+        self._arrive(Arrival(offset, [], self._incarnation, 0, count))
+
+    def _arrive(self, arrival: Arrival) -> None:
+        if arrival.offset != self._received:
+            due = self._received
+            self.fail(TrilaneError(f"the server sent offset {arrival.offset} when {due} was due"))
+            return
+        self._arrivals.append(arrival)
+        self._waiting_bytes += arrival.size + _PER_BATCH
+        self._received += len(arrival.texts) + arrival.erased
         self.progressed()
         self.news.set()
         if self._received == self._stop:
@@ -164,8 +178,11 @@ class Receiver(Party):
                 self.worry(self.link.trouble)
             await self.wait()
         arrival = self._take()
-        self._taken = arrival.offset + len(arrival.texts)
-        self._credit = max(WINDOW_BYTES * len(arrival.texts) // arrival.size, 2)
+        self._taken = arrival.offset + len(arrival.texts) + arrival.erased
+        if arrival.erased:
+            self.erased.append(range(arrival.offset, self._taken))
+        else:
+            self._credit = max(WINDOW_BYTES * len(arrival.texts) // arrival.size, 2)
         if self._live:
             if 2 * (self._granted - self._taken) <= self._credit:
                 more = self._taken + self._credit - self._granted
@@ -179,15 +196,17 @@ class Receiver(Party):
     def _take(self) -> Arrival:
         """Several arrivals as one, since for a blocking caller each is a trip between threads."""
         arrivals = self._arrivals
-        offset, texts, incarnation, size = arrivals.popleft()
+        offset, texts, incarnation, size, erased = arrivals.popleft()
         count = 1
         while arrivals and size < _TAKE_BYTES and arrivals[0].incarnation == incarnation:
+            if erased or arrivals[0].erased:
+                break
             more = arrivals.popleft()
             texts += more.texts
             size += more.size
             count += 1
         self._waiting_bytes -= size + count * _PER_BATCH
-        return Arrival(offset, texts, incarnation, size)
+        return Arrival(offset, texts, incarnation, size, erased)
 
     async def _conclude(self) -> None:
         self._stop_ticking()

@@ -91,12 +91,13 @@ class Reading:
         """Have at least one chunk in hand, or return False after the last."""
         if self._closed:
             return False
-        if self._next == self._end:
+        while self._next == self._end:
             self._finish()
             arrival = await (self.receiver or await self.started()).next()
             if arrival is None:
                 return False
-            offset, self._texts, incarnation, _ = arrival
+            offset, self._texts, incarnation, _, erased = arrival
+            offset += erased
             self._chunks = map(_new_chunk, zip(count(offset), self._texts, repeat(incarnation)))
             self._next, self._end = offset, offset + len(self._texts)
         return True
@@ -133,6 +134,11 @@ class Position:
     def ending(self) -> Ending | None:
         """How the stream ended, once the subscription has got that far."""
         return self._reading.receiver.ending if self._reading.receiver else None
+
+    @property
+    def erased(self) -> list[range]:
+        """The offsets that were passed over so far, because their chunks are no longer kept."""
+        return self._reading.receiver.erased if self._reading.receiver else []
 
     @property
     def epoch(self) -> int | None:

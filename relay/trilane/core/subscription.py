@@ -128,6 +128,7 @@ class Subscription:
         if not credit.remaining:
             credit.waiting[self] = None
             return None
+        most = stop
         if stop - offset > credit.remaining or stop - offset > self._most_chunks:
             stop = offset + min(credit.remaining, self._most_chunks)
         if batch := take(feed.ring.batches, offset, stop):
@@ -135,6 +136,10 @@ class Subscription:
             if self.behind:
                 self._backlog.release(self)
         elif batch := self._from_pages(stop):
+            if not batch.body:  # Erased offsets take no credit.
+                batch = self._from_pages(most) or batch
+                self.offset = batch.end
+                return self.consumer.dialect.erased(stream, self.lane, batch)
             self.consumer.counts.from_store += batch.count
         else:
             self._backlog.fetch(self)

@@ -159,7 +159,6 @@ async def _accepting(
             access_log=False,
             log_config=None,
             log_level="warning",
-            timeout_graceful_shutdown=_STOP_SECONDS,
         )
     )
     running = asyncio.create_task(server.serve([listener]))
@@ -172,8 +171,9 @@ async def _accepting(
     finally:
         accepting.cancel()
         server.should_exit = True
-        await running
+        await asyncio.wait([running], timeout=_STOP_SECONDS)
         if left := list(server.server_state.connections):
             log.warning("cut off %d connections, whose unread requests are not stored", len(left))
         for peer in left:
             peer.transport.abort()
+        await running

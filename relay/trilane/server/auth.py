@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
+from typing import Final
 from urllib.parse import urlsplit
 
 from trilane_store.sqlite.folder import put_in_place
@@ -16,6 +17,8 @@ from .settings import StartupError
 
 log = logging.getLogger(__name__)
 
+
+_LOOPBACK: Final = (IPv4Network("127.0.0.0/8"), IPv6Network("::1"))
 
 #: Gives all the values of a request's header.
 Headers = Callable[[str], list[str]]
@@ -35,7 +38,9 @@ class Gate:
             # Any web page can reach a loopback port, but must say where it is from. One whose own
             # name has been pointed at this machine gives itself away by that name.
             places = [*headers("Origin"), *(f"//{host}" for host in headers("Host"))]
-            return local.is_loopback(client) and all(map(_is_local, places))
+            # Nor may a proxy bring anybody in, whether or not it has been named.
+            beyond = client_address(client, headers("X-Forwarded-For"), _LOOPBACK)
+            return local.is_loopback(beyond) and all(map(_is_local, places))
         parts = (value.partition(" ") for value in headers("Authorization"))
         bearers = [value.strip() for scheme, _, value in parts if scheme.lower() == "bearer"]
         return any(

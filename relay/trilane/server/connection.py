@@ -161,6 +161,8 @@ class Connection(asyncio.Protocol):
                 self._handshake(cast(Request, event))
             elif self._session:
                 self._other_frame(self._session, event)
+        if websocket.handshake_exc and not self._closing:
+            self._roster.dismissed(self._client, Cause.PROTOCOL)
         if websocket.eof_sent and self._session:
             self._end_session()
             if websocket.close_rcvd:

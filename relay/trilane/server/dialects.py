@@ -105,6 +105,12 @@ class Base:
     def started(self, stream: str, lane: int, attempt: Attempt) -> bytes:
         return self.extension({"op": "started", "stream": stream, **attempt._asdict()}, None, lane)
 
+    def erased(self, stream: Stream, lane: int, batch: Batch) -> bytes:
+        if not self.extended:
+            return self.moved(stream, batch.end, None, gap=True)
+        payload = {"op": "erased", "stream": stream.name, "offset": batch.offset}
+        return _message(payload | {"count": batch.count}, None, lane)
+
     def ended(self, stream: Stream, lane: int) -> bytes:
         return self.extension({"op": "ended", "stream": stream.name, **_ending(stream)}, None, lane)
 

@@ -37,6 +37,20 @@ class HTTPConnection(H11Protocol):
         self._expect_request()
         super().on_response_complete()
 
+    def send_400_response(self, msg: str) -> None:
+        """uvicorn's raises if the fault is in the body of a request that a route already has."""
+        if self.cycle:
+            self.cycle.disconnected = True
+        self._tell(HTTPStatus.BAD_REQUEST, "This is not valid HTTP, or its head is too large")
+        self._dismiss(Cause.PROTOCOL)
+
+    def _should_upgrade(self) -> bool:
+        """websockets would hang up on any other request without an answer."""
+        plain = (self.scope["method"], self.scope["http_version"]) == ("GET", "1.1")
+        headers = dict(self.headers)
+        empty = headers.get(b"content-length", b"0") == b"0" and b"transfer-encoding" not in headers
+        return plain and empty and self._get_upgrade() == b"websocket"
+
     def handle_websocket_upgrade(self, event: h11.Request) -> None:
         self._stop_timers()
         super().handle_websocket_upgrade(event)
@@ -82,8 +96,8 @@ class HTTPConnection(H11Protocol):
         self._dismiss(Cause.FULL)
 
     def _tell(self, status: HTTPStatus, text: str) -> None:
-        """Answer a request that has not come, unless another answer has begun."""
-        if self.conn.our_state is h11.IDLE and not self.transport.is_closing():
+        """Unless another answer has begun."""
+        if self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE) and not self.transport.is_closing():
             head = f"HTTP/1.1 {status} {status.phrase}\r\nConnection: close\r\n"
             self.transport.write(f"{head}Content-Length: {len(text) + 1}\r\n\r\n{text}\n".encode())
 

@@ -1,7 +1,10 @@
 """The server's log: its two formats, and what keeps secrets and floods out of it."""
 
 import asyncio
+import contextlib
 import logging
+import queue
+import threading
 import traceback
 from typing import Any, Final
 
@@ -9,12 +12,16 @@ from pythonjsonlogger.json import JsonFormatter
 
 from trilane_protocol.text import printable
 
+from ..stdio import STDERR, write_all
+
 log = logging.getLogger(__name__)
 
 #: Above DEBUG, one kind of line is written at most this often in a period, since a peer with no
 #: token can cause some.
 _LINES: Final = 20
 _PERIOD_SECONDS: Final = 10.0
+_WAITING_LINES: Final = 10_000
+_LAST_SECONDS: Final = 0.5
 
 
 class _Discreet(logging.Formatter):
@@ -57,8 +64,32 @@ class Throttle(logging.Filter):
         return count < _LINES
 
 
+class _Stderr(logging.Handler):
+    """Writes in a thread, so that a log that nobody reads drops lines and stops nothing else."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: queue.Queue[str | None] = queue.Queue()
+        self._thread = threading.Thread(target=self._write, name="log", daemon=True)
+        self._thread.start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._lines.qsize() < _WAITING_LINES:
+            self._lines.put(self.format(record))
+
+    def _write(self) -> None:
+        while (line := self._lines.get()) is not None:
+            with contextlib.suppress(OSError):
+                write_all(STDERR, f"{line}\n".encode(errors="backslashreplace"))
+
+    def close(self) -> None:
+        self._lines.put(None)
+        self._thread.join(_LAST_SECONDS)
+        super().close()
+
+
 def configure(level: str, as_json: bool) -> None:
-    handler = logging.StreamHandler()
+    handler = _Stderr()
     handler.setFormatter(_Json() if as_json else _Text("%(asctime)s %(levelname)s %(message)s"))
     handler.addFilter(Throttle())
     number = logging.getLevelNamesMapping()[level.upper()]

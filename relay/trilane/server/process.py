@@ -13,6 +13,7 @@ import uvloop
 
 from trilane_store.errors import StoreError
 
+from .. import local
 from . import logs
 from .app import Server, serve
 from .settings import Settings, StartupError
@@ -52,15 +53,20 @@ def run_until_signalled(settings: Settings, log_level: str, json_logs: bool) -> 
 async def _run(settings: Settings, show_token: bool) -> None:
     asyncio.get_running_loop().set_exception_handler(logs.loop_fault)
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in local.STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, local.STOP_SIGNALS)
     async with serve(settings) as server:
         # If the committer dies of a fault of ours, crash with it rather than stop acking.
         server.services.committer.task.add_done_callback(lambda _: stop.set())
         _announce(server, settings, show_token)
         await stop.wait()
         log.info("stopping")
+    # The loop's handlers are about to go, and a second signal would then change the exit code.
+    for number in local.STOP_SIGNALS:
+        asyncio.get_running_loop().remove_signal_handler(number)
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _announce(server: Server, settings: Settings, show_token: bool) -> None:

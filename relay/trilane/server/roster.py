@@ -1,6 +1,6 @@
 """The open sockets, kept within the limit on connections and on file descriptors.
 
-A socket is a guest until it has shown a token. When there is no room for another socket, the guest
+A socket is a guest until it has shown a token. When there is no room for another guest, the guest
 that has been here longest goes. So sockets that say nothing cannot keep a client or a probe out.
 """
 
@@ -54,7 +54,7 @@ class Roster:
     def arrive(self, transport: asyncio.BaseTransport, evict: Callable[[], None]) -> None:
         """Also for a guest that is here already, and has a new way to be closed."""
         self.guests[transport] = evict
-        if len(self.guests) + len(self.admitted) > self._room:
+        if len(self.guests) > min(_GUESTS, self._room - len(self.admitted)):
             self.guests.popitem(last=False)[1]()
 
     def admit(self, transport: asyncio.BaseTransport, past_limit: bool = False) -> bool:

@@ -13,7 +13,7 @@ from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from trilane_protocol.limits import BACKUP_PATH
+from trilane_protocol.limits import BACKUP_PATH, PATH
 from trilane_store.errors import StoreError
 from trilane_store.interface import Snapshot
 
@@ -50,6 +50,7 @@ class Routes:
 
     def router(self, open_metrics: bool) -> Router:
         routes = [
+            Route(PATH, _line("connect with a WebSocket, by GET", HTTPStatus.UPGRADE_REQUIRED)),
             Route("/healthz", self._health),
             Route("/readyz", self._readiness),
             Route("/metrics", self._measure if open_metrics else self._guarded(self._measure)),
@@ -92,15 +93,16 @@ class Routes:
                 try:
                     snapshot = await stack.enter_async_context(self._services.store.snapshot())
                 except StoreError as error:
-                    refusal = _line(f"no backup can be taken: {error}", HTTPStatus.CONFLICT)
-                    await refusal(scope, receive, send)
+                    advice = "try again, or run `trilane backup --data` beside the server"
+                    await _line(f"{error}; {advice}", HTTPStatus.CONFLICT)(scope, receive, send)
                     return
                 self._roster.admit(request.state.transport, past_limit=True)
                 client = self._client(request)
                 log.info("sending a backup to %s", client, extra={"client": client})
                 await StreamingResponse(
                     _parts(snapshot) if request.method == "GET" else [],
-                    headers=_PRIVATE | {"Content-Length": str(snapshot.size)},
+                    headers=_PRIVATE
+                    | {"Content-Length": str(snapshot.size), "Connection": "close"},
                     media_type="application/octet-stream",
                 )(scope, receive, send)
 

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,7 +49,23 @@ def audit_file(path: Path, progress: Progress) -> Report:
         progress("checking pages", 0, 0)
         with run.noting("its pages do not fit together: "):
             folder.check_structure(database)
+        with run.noting(""):
+            database.execute("PRAGMA writable_schema = RESET")  # It has hidden what does not parse.
+            folder.check_schema(database)
         return run.report
+
+
+def holes(stream: Stream, spans: Iterable[tuple[int, int]]) -> Iterator[range]:
+    """The offsets that a stream should have and that none of these spans, in order, covers."""
+    due = stream.first_offset
+    for start, end in [*spans, (stream.next_offset, stream.next_offset)]:
+        if start > due:
+            yield range(due, start)
+        due = max(due, end)
+
+
+def lost(stream: Stream, hole: range) -> str:
+    return f"stream {stream.name!r}: offsets {hole[0]} to {hole[-1]} are lost"
 
 
 class _Audit:
@@ -81,6 +97,7 @@ class _Audit:
         for stream, sealed in found:
             report.streams += 1
             unsealed = [span for span in journalled.get(stream.id, ()) if span[0] >= sealed]
+            report.chunks += sum(end - start for start, end in unsealed)
             self._check_stream(stream, [*self._segment_spans(stream), *unsealed])
         report.records = sum(1 for _ in intact(database, "records", "*", records.from_row, fault))
         self._advance(self._size)
@@ -93,16 +110,12 @@ class _Audit:
                     for row in self._database.execute(_SEGMENT, (rowid, stream.id)):
                         batch = segments.to_batch(row)
                         self._advance(len(batch.body))
+                        if batch.body:
+                            self.report.chunks += batch.end - max(batch.offset, stream.first_offset)
                         yield batch.offset, batch.end
 
     def _check_stream(self, stream: Stream, spans: list[tuple[int, int]]) -> None:
-        subject = f"stream {stream.name!r}: "
-        due = stream.first_offset
-        for start, end in [*spans, (stream.next_offset, stream.next_offset)]:
-            if start > due:
-                self.report.faults.append(f"{subject}offsets {due} to {start - 1} are lost")
-            self.report.chunks += max(end - max(start, due), 0)
-            due = max(due, end)
-        with self.noting(subject):
+        self.report.faults += [lost(stream, hole) for hole in holes(stream, spans)]
+        with self.noting(f"stream {stream.name!r}: "):
             rows = self._database.execute(streams.SELECT_ATTEMPTS, (stream.id, stream.attempts))
             streams.attempts_from(stream, rows.fetchall())

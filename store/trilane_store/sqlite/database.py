@@ -75,7 +75,11 @@ def naming(name: object, advice: str = "") -> Iterator[None]:
         except sqlite3.Error as error:
             if isinstance(failure := _translate(error), Damaged):
                 raise failure from error
+            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
+                raise StoreError("the disk that is being written to is full") from error
             raise StoreError(f"cannot use {name}: {error}") from error
+        except UnicodeDecodeError as error:
+            raise Damaged("its schema is unreadable") from error
     except Damaged as error:
         raise Damaged(f"{name} is damaged: {error}{advice}") from error
 
@@ -149,6 +153,8 @@ class Database(aiosqlite.Connection):
             result: T = await self._execute(function, self._conn, *arguments)  # type: ignore[no-untyped-call]
         except sqlite3.Error as error:
             raise _translate(error) from error
+        except UnicodeDecodeError as error:
+            raise Damaged("the schema is unreadable") from error
         return result
 
     async def query(self, sql: str, parameters: Sequence[Any] = ()) -> Sequence[Row]:

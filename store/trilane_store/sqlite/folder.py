@@ -21,19 +21,23 @@ PAGE_BYTES: Final = 8192
 #: start. In larger ones, damage is found by SQLite and by our checksums when it is read.
 _FULL_CHECK_BYTES: Final = 64 << 20
 _BLOCK_BYTES: Final = 256 << 10
+_COLUMNS: Final = """
+    SELECT s.name, c.name FROM sqlite_schema s, pragma_table_info(s.name) c
+    UNION SELECT s.name, c.name FROM sqlite_schema s, pragma_index_info(s.name) c
+"""
 LATEST_COMMIT: Final = """
     SELECT max(number, coalesce((SELECT commit_number FROM journal ORDER BY position DESC), 0))
     FROM commits
 """
 
 
-def _log(path: Path) -> Path:
+def log_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-wal")
 
 
 def has_log(path: Path) -> bool:
     try:
-        return _log(path).stat().st_size > 0
+        return log_of(path).stat().st_size > 0
     except FileNotFoundError:
         return False
 
@@ -45,7 +49,7 @@ def secure_log(path: Path) -> None:
     """
     if not has_log(path):
         return
-    with _log(path).open("r+b", buffering=0) as log:
+    with log_of(path).open("r+b", buffering=0) as log:
         try:
             while block := log.read(_BLOCK_BYTES):
                 os.pwrite(log.fileno(), block, log.tell() - len(block))
@@ -61,6 +65,11 @@ def prepare(path: Path, owner: Lock) -> int:
     if not path.exists():
         if has_log(path):
             raise Damaged(f"it is missing, though its log {path.name}-wal is there")
+        if commits := lock.noted_commits(path.parent):
+            raise StoreError(
+                f"{path} is missing, though it had {commits:,} commits; restore a backup, or "
+                f"delete {path.with_name('lock')} to start empty"
+            )
         with drafting(path, owner) as draft:
             create(draft)
     found = header.read(path)
@@ -77,6 +86,7 @@ def prepare(path: Path, owner: Lock) -> int:
         header.check_version(path, version)
         if path.stat().st_size <= _FULL_CHECK_BYTES:
             check_structure(database)
+        check_schema(database)
         check_commits(database, lock.noted_commits(path.parent))
     return version
 
@@ -85,6 +95,14 @@ def check_structure(database: sqlite3.Connection) -> None:
     (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
     if verdict != "ok":
         raise Damaged(verdict.splitlines()[-1])
+
+
+def check_schema(database: sqlite3.Connection) -> None:
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    with closing(connect(":memory:")) as model:
+        model.executescript("".join(schema.MIGRATIONS[:version]))
+        if missing := set(model.execute(_COLUMNS)).difference(database.execute(_COLUMNS)):
+            raise Damaged(f"its schema has lost a part of {min(row[0] for row in missing)}")
 
 
 def check_commits(database: sqlite3.Connection, noted: int) -> None:
@@ -111,8 +129,8 @@ def drafting(path: Path, owner: Lock) -> Iterator[Path]:
     draft = path.with_name(f"{path.name}.new")
 
     def clear() -> None:
-        for leftover in path.parent.glob(f"{draft.name}*"):
-            leftover.unlink()
+        for suffix in ("", "-journal", "-wal", "-shm"):
+            Path(f"{draft}{suffix}").unlink(missing_ok=True)
 
     clear()
     try:

@@ -17,12 +17,14 @@ from .checksum import signed
 
 _FILE: Final = "lock"
 _NOTE: Final = struct.Struct("<QQ")
+#: Kept while no server runs. SQLite needs this much to open a database, even to read a full disk.
+_RESERVE_BYTES: Final = 128 << 10
 
 
 def noted_commits(folder: Path) -> int:
     """How many commits the database must have. Without an intact note, none."""
     try:
-        note = _NOTE.unpack((folder / _FILE).read_bytes())
+        note = _NOTE.unpack_from((folder / _FILE).read_bytes())
     except (FileNotFoundError, struct.error):
         return 0
     return int(note[0]) if signed(note[0]) == note else 0
@@ -37,10 +39,11 @@ class Lock:
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            self.close()
+            os.close(self._descriptor)
             raise StoreError(
                 f"{folder} is in use by another Trilane process; stop it, or choose another folder"
             ) from None
+        os.ftruncate(self._descriptor, _NOTE.size)
 
     def note(self, commits: int) -> None:
         with contextlib.suppress(OSError):  # The commit stands, and the note may fall behind.
@@ -52,4 +55,6 @@ class Lock:
         os.fsync(self._descriptor)
 
     def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.pwrite(self._descriptor, bytes(_RESERVE_BYTES), _NOTE.size)
         os.close(self._descriptor)

@@ -1,6 +1,6 @@
 """Copying all that is intact in a damaged database into a new data folder.
 
-Chunks keep their offsets. Where some are lost, a hole stays, and a reader is still told of it.
+Chunks keep their offsets. Those that are lost become erased ranges, which readers are told of.
 """
 
 import sqlite3
@@ -17,7 +17,7 @@ from trilane_protocol.states import Status
 from ..errors import Damaged
 from ..model import Stream
 from . import folder, journal, records, segments, streams
-from .audit import Report, audit_file
+from .audit import Report, audit_file, holes, lost
 from .backups import new_folder
 from .checksum import Row, signed
 from .database import connect, for_rows, naming
@@ -26,20 +26,25 @@ from .scanning import Progress, database_of, intact, reading
 #: Chunks whose stream has lost its own row are kept under this prefix, by the stream's id.
 NAMELESS: Final = "lost+found/"
 
+_SPANS: Final = "SELECT end_offset - count, end_offset FROM segments WHERE stream = ? ORDER BY 2"
+_HEAD: Final = "SELECT coalesce(max(end_offset), 0) FROM segments WHERE stream = ?"
+
 
 def salvage(source: Path, data: Path, progress: Progress) -> Report:
     """Return what the new folder holds, and all that was wrong with the source."""
     path = database_of(source)
     with naming(path), new_folder(data) as draft:
-        faults = audit_file(path, progress).faults
+        # What streams lack is told from the copy, which may have more than an index could find.
+        faults = [f for f in audit_file(path, progress).faults if not f.startswith("stream ")]
         folder.create(draft)
         with reading(path) as old, closing(connect(draft)) as new:
             new.execute("BEGIN")
-            _Copy(old, new).run(progress, path.stat().st_size)
+            losses = _Copy(old, new).run(progress, path.stat().st_size)
             new.execute("COMMIT")
         report = audit_file(draft, progress)
-    # What still lacks chunks is told from the copy, which may have more than an index could find.
-    report.faults += [fault for fault in faults if not fault.startswith("stream ")]
+        if faults and not (report.streams or report.records):
+            raise Damaged(f"nothing in it can be read: {faults[0]}")
+    report.faults += losses + faults
     return report
 
 
@@ -51,69 +56,60 @@ class _Copy:
     def __init__(self, old: sqlite3.Connection, new: sqlite3.Connection) -> None:
         self._old = old
         self._new = new
+        self._losses: list[str] = []
 
     def _insert(self, template: str, rows: Iterable[Row]) -> None:
         for statement in for_rows(template, list(rows)):
             self._new.execute(*statement)
 
-    def run(self, progress: Progress, size: int) -> None:
+    def run(self, progress: Progress, size: int) -> list[str]:
         old, done = self._old, 0
         for row in intact(old, "segments", segments.COLUMNS, _segment, _ignore):
             self._insert(segments.INSERT, [row])
             progress("copying", done := min(done + len(row[-1]), size), size)
-        for found in intact(old, "streams", streams.COLUMNS, streams.with_sealed_offset, _ignore):
-            self._copy_stream(*found)
-        self._name_the_nameless()
         for now, entries in intact(old, "journal", "*", _journal_row, _ignore):
             for stream_id, batch in entries:
-                self._seal(stream_id, batch, now)
+                if batch.offset >= self._new.execute(_HEAD, (stream_id,)).fetchone()[0]:
+                    self._add_segment(stream_id, batch, now)
+        rows_lost: list[str] = []
+        for stream in intact(old, "streams", streams.COLUMNS, streams.from_row, rows_lost.append):
+            self._add_stream(stream)
+        # With every row there, chunks that belong to none are those of a deleted stream.
+        nameless = "FROM segments WHERE stream NOT IN (SELECT id FROM streams)"
+        if not rows_lost:
+            self._new.execute(f"DELETE {nameless}")
+        found = f"SELECT stream, min(end_offset - count) {nameless} GROUP BY stream"
+        for id, first in self._new.execute(found).fetchall():
+            stream = Stream(f"{NAMELESS}{id}", first, id=id, first_offset=first)
+            self._add_stream(
+                stream.revised(epoch=0, status=Status.FAILED, incarnation=0, attempts=1)
+            )
         for record in intact(old, "records", "*", records.from_row, _ignore):
             for statement in records.statements({record[:2]: record}):
                 self._new.execute(*statement)
-        # Chunks that a stream's row counts and the journal has lost are a hole like any other.
-        unsealed = f"{streams.SELECT} WHERE sealed_offset < next_offset"
-        for row in self._new.execute(unsealed).fetchall():
-            stream = streams.from_row(row)
-            self._put(stream, stream.next_offset)
+        return self._losses
 
-    def _put(self, stream: Stream, sealed_offset: int) -> None:
-        self._insert(streams.UPSERT, [streams.to_row(stream, sealed_offset)])
+    def _add_segment(self, stream_id: int, batch: Batch, now: int) -> None:
+        stamp = segments.STAMP.pack(batch.offset, now)
+        self._insert(segments.INSERT, segments.to_rows(stream_id, [batch], stamp))
 
-    def _copy_stream(self, stream: Stream, sealed_offset: int) -> None:
+    def _add_stream(self, stream: Stream) -> None:
+        spans = self._new.execute(_SPANS, (stream.id,)).fetchall()
+        if spans and (added := spans[-1][1] - stream.next_offset) > 0:
+            stream = stream.appended(added, stream.updated_at)
+        for hole in holes(stream, spans):
+            self._losses.append(lost(stream, hole))
+            self._add_segment(stream.id, Batch(hole.start, len(hole), b""), stream.updated_at)
         try:
             cursor = self._old.execute(streams.SELECT_ATTEMPTS, (stream.id, stream.attempts))
-            streams.attempts_from(stream, rows := cursor.fetchall())
+            streams.attempts_from(stream, attempts := cursor.fetchall())
         except (Damaged, sqlite3.DatabaseError):
-            self._keep_last_attempt(stream, sealed_offset)
-        else:
-            self._put(stream, sealed_offset)
-            self._insert(streams.INSERT_ATTEMPTS, rows)
-
-    def _keep_last_attempt(self, stream: Stream, sealed_offset: int) -> None:
-        self._put(replace(stream, attempts=1), sealed_offset)
-        attempt = signed(stream.id, 1, stream.attempt_offset, stream.incarnation, stream.key)
-        self._insert(streams.INSERT_ATTEMPTS, [attempt])
-
-    def _name_the_nameless(self) -> None:
-        for stream_id, first, end in self._new.execute(
-            "SELECT stream, min(end_offset - count), max(end_offset) FROM segments "
-            "WHERE stream NOT IN (SELECT id FROM streams) GROUP BY stream"
-        ).fetchall():
-            stream = Stream(f"{NAMELESS}{stream_id}", end, id=stream_id, first_offset=first)
-            stream = stream.revised(epoch=0, status=Status.FAILED, incarnation=0)
-            self._keep_last_attempt(stream, end)
-
-    def _seal(self, stream_id: int, batch: Batch, now: int) -> None:
-        row = self._new.execute(f"{streams.SELECT} WHERE id = ?", (stream_id,)).fetchone()
-        if row is None:
-            return
-        stream, sealed_offset = streams.with_sealed_offset(row)
-        if batch.offset >= sealed_offset:
-            stamp = segments.STAMP.pack(batch.offset, now)
-            self._insert(segments.INSERT, segments.to_rows(stream_id, [batch], stamp))
-            if batch.end > stream.next_offset:
-                stream = stream.appended(batch.end - stream.next_offset, now)
-            self._put(stream, batch.end)
+            if stream.attempts > 1:
+                self._losses.append(f"stream {stream.name!r}: where earlier attempts began is lost")
+            stream = replace(stream, attempts=1)
+            attempts = [signed(stream.id, 1, stream.attempt_offset, stream.incarnation, stream.key)]
+        self._insert(streams.INSERT_ATTEMPTS, attempts)
+        self._insert(streams.UPSERT, [streams.to_row(stream, stream.next_offset)])
 
 
 def _segment(row: Row) -> Row:

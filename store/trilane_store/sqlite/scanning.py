@@ -35,13 +35,19 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
     """A connection that sees one moment of a database or backup, even while a server writes."""
     found = header.read(path)
     if found.application_id not in (schema.APPLICATION_ID, schema.BACKUP_ID):
-        raise StoreError(f"{path} is another program's database")
-    with closing(connect(read_only_uri(path))) as database:
+        raise StoreError(f"{path} is another program's database, or its header is damaged")
+    # With no log there is no server. SQLite would make one, which takes a folder it can write to.
+    at_rest, before = not folder.log_of(path).exists(), path.stat().st_mtime_ns
+    with closing(connect(read_only_uri(path) + "&immutable=1" * at_rest)) as database:
         # This makes SQLite open a file that is cut short. The connection still cannot write.
         database.execute("PRAGMA writable_schema = ON")
         database.execute("BEGIN")
         header.check_version(path, database.execute("PRAGMA user_version").fetchone()[0])
-        yield database
+        try:
+            yield database
+        finally:
+            if at_rest and path.stat().st_mtime_ns != before:
+                raise StoreError(f"a server began to write {path} while it was read; try again")
 
 
 def intact(

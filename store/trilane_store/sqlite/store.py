@@ -41,6 +41,13 @@ _PAGES_AT_CLOSE: Final = 4096
 _SPARE_STREAMS: Final = 2048
 
 
+_LAST_ID: Final = """
+    SELECT coalesce(max(id), 0) FROM (
+        SELECT max(id) AS id FROM streams UNION SELECT CAST(seq AS INTEGER) FROM sqlite_sequence
+    )
+"""
+
+
 def wall_clock() -> int:
     return time.time_ns() // 1_000_000
 
@@ -118,7 +125,7 @@ class SQLiteStore(Store):
             try:
                 rows = await reader.query(journal.SELECT)
                 known, tails = await streams.recover(reader, rows)
-                ids = await reader.query("SELECT seq FROM sqlite_sequence WHERE name = 'streams'")
+                ((last_id,),) = await reader.query(_LAST_ID)
                 ((commits,),) = await reader.query(folder.LATEST_COMMIT)
             except StoreError as error:
                 raise Damaged(str(error)) from error
@@ -126,7 +133,6 @@ class SQLiteStore(Store):
             writers.push_async_callback(writer.close)
             folder.secure_log(path)
             layout = Layout(tails, *journal.extent(rows), commits)
-            last_id = ids[0][0] if ids else 0
             parts = lock, Snapshots(writer, file.fileno()), reader, writer, known, layout
             store = cls(resources.pop_all(), *parts, last_id, clock)
             store.doubtful = shutil.disk_usage(path).free < MAX_JOURNAL_BYTES
