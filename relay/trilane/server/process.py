@@ -14,6 +14,7 @@ import uvloop
 from trilane_store.errors import StoreError
 
 from .. import local
+from ..stdio import STDERR, write_all
 from . import logs
 from .app import Server, serve
 from .settings import Settings, StartupError
@@ -38,7 +39,7 @@ def run_until_signalled(settings: Settings, log_level: str, json_logs: bool) -> 
     bytes(8 << 20)
     try:
         # A container's log may be a terminal too, and its format says so.
-        uvloop.run(_run(settings, show_token=os.isatty(2) and not json_logs))
+        uvloop.run(_run(settings, show_token=os.isatty(STDERR) and not json_logs))
     except (StartupError, StoreError) as error:
         if not json_logs:
             raise
@@ -78,4 +79,5 @@ def _announce(server: Server, settings: Settings, show_token: bool) -> None:
     elif server.token_file:
         log.info("the token is in %s", server.token_file.absolute())
         if show_token:
-            print(f"Clients on other machines need TRILANE_TOKEN={server.token}", file=sys.stderr)
+            line = f"Clients on other machines need TRILANE_TOKEN={server.token}\n"
+            write_all(STDERR, line.encode())
