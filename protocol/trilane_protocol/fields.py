@@ -6,7 +6,14 @@ from typing import Any, TypeVar
 
 from . import jsontext
 from .errors import Code, Refusal
-from .limits import MAX_ID_LENGTH, MAX_INTEGER, MAX_META_BYTES, MAX_META_DEPTH, MAX_NAME_BYTES
+from .limits import (
+    MAX_ID_LENGTH,
+    MAX_INTEGER,
+    MAX_META_BYTES,
+    MAX_META_DEPTH,
+    MAX_NAME_BYTES,
+    MAX_VALUE_BYTES,
+)
 
 T = TypeVar("T")
 Payload = dict[str, Any]
@@ -31,6 +38,13 @@ def integer(payload: Payload, key: str) -> int:
     raise invalid(key, f"an integer from 0 to {MAX_INTEGER}")
 
 
+def flag(payload: Payload, key: str) -> bool:
+    value = payload.get(key, False)
+    if type(value) is bool:
+        return value
+    raise invalid(key, "true or false")
+
+
 def epoch(payload: Payload) -> int | None:
     """An absent stream's epoch is null, and a client may send that back."""
     return None if payload.get("epoch") is None else integer(payload, "epoch")
@@ -49,6 +63,14 @@ def name(payload: Payload, key: str) -> str:
     if is_name(value):
         return value
     raise invalid(key, f"1 to {MAX_NAME_BYTES} bytes of UTF-8 with no control characters")
+
+
+def own_name(payload: Payload, key: str) -> str:
+    """Of something that a client may write."""
+    value = name(payload, key)
+    if value[0] == "$":
+        raise Refusal(Code.FORBIDDEN, f"{key} names that start with $ belong to the server")
+    return value
 
 
 def name_or_empty(payload: Payload, key: str) -> str:
@@ -93,3 +115,19 @@ def json_object(payload: Payload, key: str) -> bytes:
         limits = f"{MAX_META_BYTES} bytes and {MAX_META_DEPTH} levels"
         raise Refusal(Code.TOO_LARGE, f"'{key}' is at most {limits}")
     return bytes(memoryview(serialised))
+
+
+def json_value(value: object, key: str) -> bytes:
+    """Any JSON value, serialised."""
+    if len(serialised := jsontext.dumps(value)) > MAX_VALUE_BYTES:
+        limit = f"{MAX_VALUE_BYTES} bytes as JSON"
+        raise Refusal(Code.TOO_LARGE, f"'{key}' is at most {limit}; put more in a blob")
+    return bytes(memoryview(serialised))
+
+
+def filter_object(payload: Payload, key: str) -> Payload:
+    """Top-level fields, each with the value that it must have."""
+    value = payload.get(key)
+    if type(value) is not dict or len(value) > 16 or jsontext.is_deeper(value, 1):
+        raise invalid(key, "an object of up to 16 strings, numbers, booleans or nulls")
+    return value

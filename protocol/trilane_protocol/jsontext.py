@@ -6,6 +6,8 @@ clients. orjson refuses them both ways, so those payloads alone take the standar
 
 import json
 import math
+import re
+from functools import partial
 from typing import Any
 
 import orjson
@@ -22,9 +24,12 @@ def _finite(literal: str) -> float:
     return number
 
 
+_LONG_NUMBER = re.compile(r"\d{19}")
 _WINDOW = 64 << 10
 _decode = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_encoder = partial(json.JSONEncoder, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+_encode = _encoder().encode
+_encode_sorted = _encoder(sort_keys=True).encode
 
 
 def loads(data: bytes | bytearray | memoryview) -> Any:
@@ -45,6 +50,20 @@ def dumps(value: object) -> bytes:
     except orjson.JSONEncodeError:
         # Only surrogates fail to encode, and Python's escape for them is also JSON's.
         return _encode(value).encode("utf-8", "backslashreplace")
+
+
+def exact_copy(value: object) -> Any:
+    """The value as it will come back. Raises ``ValueError`` or ``TypeError`` if it would not."""
+    text = _encode(value)
+    copy = _decode(text)
+    if _LONG_NUMBER.search(text) and _encode(loads(dumps(copy))) != _encode(copy):
+        raise ValueError("an integer beyond 64 bits would lose its precision")
+    return copy
+
+
+def canonical(value: object) -> bytes:
+    """The same for values that differ only in the order of their keys."""
+    return _encode_sorted(value).encode("utf-8", "backslashreplace")
 
 
 def is_deeper(value: object, depth: int) -> bool:

@@ -23,3 +23,15 @@ MAX_LIST_LENGTH: Final = 500
 MAX_DATA_FRAME_BYTES: Final = 64 << 10
 #: What that leaves for chunks, beside a header, an offset and a name escaped to twice its size.
 MAX_BATCH_BYTES: Final = MAX_DATA_FRAME_BYTES - 2 * MAX_NAME_BYTES - 128
+
+#: As JSON: a record's value, a message's body or a receipt.
+MAX_VALUE_BYTES: Final = 256 << 10
+MAX_RECORD_FIELDS: Final = 128
+MAX_STEPS: Final = 500
+MAX_INPUT_LENGTH: Final = 64 << 10
+MAX_ERROR_LENGTH: Final = 4096
+MAX_SECONDS: Final = 365 * 24 * 3600
+BLOB_PART_BYTES: Final = 256 << 10
+MAX_BLOB_BYTES: Final = 1 << 30
+#: How many inputs a producer is sent ahead of its acks.
+INPUT_WINDOW: Final = 64

@@ -3,20 +3,20 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Annotated, Final, Literal, TypedDict
+from typing import Annotated, Final, Literal, TypedDict, TypeVar
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from . import fields, frames, jsontext
+from . import commands, fields, frames, jsontext
 from .batches import pack
+from .commands import Command
 from .errors import Code, Refusal
 from .fields import Payload, RequestId, integer, invalid, name, optional
 from .frames import Family, Lane
 from .limits import (
     MAX_BATCH_BYTES,
     MAX_ID_LENGTH,
-    MAX_INTEGER,
     MAX_LIST_LENGTH,
     MAX_MESSAGE_DEPTH,
     MAX_STRUCTURE_BYTES,
@@ -34,20 +34,21 @@ from .requests import (
     Subscribe,
     Unsubscribe,
 )
-from .states import PRODUCER_ENDINGS, Lifecycle
+from .shapes import Integer
+from .states import PRODUCER_ENDINGS, Lifecycle, Status
+
+T = TypeVar("T")
 
 _LANES: Final = {"bulk": Lane.BULK, "interactive": Lane.INTERACTIVE}
 _LIFECYCLES: Final = {str(lifecycle): lifecycle for lifecycle in Lifecycle}
 _ENDINGS: Final = {str(status): status for status in PRODUCER_ENDINGS}
+_STATUSES: Final = {str(status): status for status in Status if status is not Status.ABSENT}
 _PRESENCE: Final = (Family.REGISTER, Family.HEARTBEAT, Family.DEREGISTER)
 _RELAY: Final = int(Family.RELAY)
 
 
 def _writable_stream(payload: Payload) -> str:
-    stream = name(payload, "stream")
-    if stream[0] == "$":
-        raise Refusal(Code.FORBIDDEN, "stream names that start with $ belong to the server")
-    return stream
+    return fields.own_name(payload, "stream")
 
 
 def _open(payload: Payload, id: RequestId) -> Open:
@@ -59,11 +60,9 @@ def _open(payload: Payload, id: RequestId) -> Open:
         fields.choice(payload, "lifecycle", _LIFECYCLES) if "lifecycle" in payload else None,
         optional(fields.media_type, payload, "contentType"),
         optional(fields.json_object, payload, "meta"),
+        fields.flag(payload, "input"),
         id,
     )
-
-
-_Integer = Annotated[int, Meta(ge=0, le=MAX_INTEGER)]
 
 
 class _Sent(Struct, gc=False, forbid_unknown_fields=True):
@@ -71,12 +70,12 @@ class _Sent(Struct, gc=False, forbid_unknown_fields=True):
 
     op: Literal["produce"]
     stream: str
-    incarnation: _Integer
+    incarnation: Integer
     chunks: list[str] | UnsetType = UNSET
     chunk: str | UnsetType = UNSET
-    seq: _Integer | UnsetType = UNSET
-    epoch: _Integer | None = None
-    id: _Integer | Annotated[str, Meta(max_length=MAX_ID_LENGTH)] | None = None
+    seq: Integer | UnsetType = UNSET
+    epoch: Integer | None = None
+    id: Integer | Annotated[str, Meta(max_length=MAX_ID_LENGTH)] | None = None
 
 
 _PLAIN: Final = UNSET, UNSET, None, None
@@ -103,9 +102,20 @@ def _produce(sent: _Sent) -> Produce:
 
 def _converted_produce(payload: Payload, id: RequestId) -> Produce:
     """For what msgspec would not decode directly: surrogates, unknown fields or a mistake."""
+    known = {key: payload[key] for key in _Sent.__struct_fields__ if key in payload}
+    return _produce(_converted(known, _Sent))
+
+
+def _command(payload: Payload, id: RequestId) -> Command:
+    command = _converted(payload, commands.KINDS[payload["op"]])
+    if isinstance(command, commands.Commit):
+        command.sign(payload)
+    return command
+
+
+def _converted(payload: Payload, kind: type[T]) -> T:
     try:
-        known = {key: payload[key] for key in _Sent.__struct_fields__ if key in payload}
-        return _produce(msgspec.convert(known, _Sent))
+        return msgspec.convert(payload, kind)
     except msgspec.ValidationError as error:
         raise Refusal(Code.INVALID, str(error)) from None
     except UnicodeEncodeError:  # msgspec could not put the mistake into words.
@@ -155,6 +165,8 @@ def _list(payload: Payload, id: RequestId) -> ListStreams:
         fields.name_or_empty(payload, "prefix"),
         fields.name_or_empty(payload, "after"),
         min(limit or MAX_LIST_LENGTH, MAX_LIST_LENGTH),
+        fields.choice(payload, "status", _STATUSES) if "status" in payload else None,
+        optional(fields.filter_object, payload, "meta"),
         id,
     )
 
@@ -169,14 +181,14 @@ _PARSERS: Final[dict[str, Callable[[Payload, RequestId], Request]]] = {
     "unsubscribe": lambda p, id: Unsubscribe(name(p, "stream"), id),
     "list": _list,
     "ping": lambda p, id: Ping(id),
+    **dict.fromkeys(commands.KINDS, _command),
 }
 
 
 def _presence(family: int, payload: Payload) -> Presence:
     instance = name(payload, "instance")
-    if family == Family.REGISTER and type(payload.get("capability")) is not dict:
-        raise invalid("capability", "an object")
-    return Presence(family, instance, fields.request_id(payload))
+    capability = fields.json_object(payload, "capability") if family == Family.REGISTER else b"{}"
+    return Presence(family, instance, capability, fields.request_id(payload))
 
 
 def _request(family: int, payload: Payload) -> Request:
@@ -188,7 +200,7 @@ def _request(family: int, payload: Payload) -> Request:
         return _presence(family, payload)
     op = payload.get("op")
     if type(op) is not str or op not in _PARSERS:
-        raise invalid("op", "one of " + ", ".join(_PARSERS))
+        raise invalid("op", "the name of a request, such as produce or subscribe")
     return _PARSERS[op](payload, fields.request_id(payload))
 
 

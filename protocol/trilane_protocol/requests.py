@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from .batches import Batch
-from .fields import RequestId
+from .commands import Command
+from .fields import Payload, RequestId
 from .frames import Lane
 from .states import Lifecycle, Status
 
@@ -16,6 +17,7 @@ class Open(Struct, gc=False):
     lifecycle: Lifecycle | None = None
     content_type: str | None = None
     meta: bytes | None = None
+    takes_input: bool = False
     id: RequestId = None
 
 
@@ -75,6 +77,9 @@ class ListStreams(Struct, gc=False):
     prefix: str
     after: str
     limit: int
+    status: Status | None = None
+    #: Top-level fields that the metadata must have.
+    meta: Payload | None = None
     id: RequestId = None
     stream: None = None
 
@@ -89,9 +94,10 @@ class Presence(Struct, gc=False):
 
     family: int
     instance: str
+    capability: bytes = b"{}"
     id: RequestId = None
     stream: None = None
 
 
 Write = Open | Produce | End | Checkpoint
-Request = Write | Subscribe | Grant | Unsubscribe | ListStreams | Ping | Presence
+Request = Write | Subscribe | Grant | Unsubscribe | ListStreams | Ping | Presence | Command

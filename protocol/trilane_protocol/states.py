@@ -23,3 +23,13 @@ PRODUCER_ENDINGS: Final = (Status.COMPLETED, Status.FAILED, Status.CANCELLED)
 ENDINGS: Final = frozenset({*PRODUCER_ENDINGS, Status.ABANDONED})
 
 DEFAULT_CONTENT_TYPE: Final = "text/plain"
+
+
+class MessageState(StrEnum):
+    QUEUED = "queued"
+    #: Waiting to be tried again.
+    DELAYED = "delayed"
+    #: Set aside: it has no attempts left, or it may have been half done and is not safe to repeat.
+    POISONED = "poisoned"
+    IN_DOUBT = "in-doubt"
+    ACKED = "acked"

@@ -12,8 +12,11 @@
 """
 
 from . import blocking
+from .client.commits import Commit
 from .client.errors import (
+    Cancelled,
     Closed,
+    Conflict,
     Fenced,
     Gap,
     NotFound,
@@ -22,25 +25,55 @@ from .client.errors import (
     Unauthorized,
     Unreachable,
 )
+from .client.inboxes import Claim
+from .client.leases import Lease
 from .client.producer import Producer
-from .client.relay import Relay, StreamInfo, connect
+from .client.relay import Relay, connect
 from .client.subscription import Chunk, Ending, Subscription
+from .client.values import (
+    Agent,
+    Committed,
+    Cursor,
+    Input,
+    LeaseInfo,
+    Message,
+    Receipt,
+    Record,
+    Sent,
+    StreamInfo,
+    Viewer,
+)
 
 __all__ = [
+    "Agent",
+    "Cancelled",
     "Chunk",
+    "Claim",
     "Closed",
+    "Commit",
+    "Committed",
+    "Conflict",
+    "Cursor",
     "Ending",
     "Fenced",
     "Gap",
+    "Input",
+    "Lease",
+    "LeaseInfo",
+    "Message",
     "NotFound",
     "Producer",
+    "Receipt",
+    "Record",
     "Refused",
     "Relay",
+    "Sent",
     "StreamInfo",
     "Subscription",
     "TrilaneError",
     "Unauthorized",
     "Unreachable",
+    "Viewer",
     "blocking",
     "connect",
 ]

@@ -14,7 +14,7 @@ from trilane_protocol.requests import End, Produce
 from . import rules
 from .errors import Damaged, StoreError
 from .interface import Store
-from .operations import Operation, Outcome, PutRecord
+from .operations import Operation, Outcome, Procedure, PutRecord
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +29,25 @@ _SMALL_BYTES: Final = 256 << 10
 #: A group is cut at about this size. Were it to take a producer's whole window, the loop would have
 #: nothing to parse while the disk works, and then the disk nothing to write.
 _GROUP_BYTES: Final = 1400 << 10
+#: For a while after somebody has steered, groups are this small, so that the answer is quick too.
+_HURRIED_BYTES: Final = 96 << 10
+_HURRY_SECONDS: Final = 3.0
+_PROCEDURE_BYTES: Final = 64 << 10
 _TIDY_AFTER_IDLE: Final = 5.0
 #: A store that has failed is tried this often, with more than a group, since a nearly full disk
 #: still takes small writes. It cannot be left to producers: a proxy may be keeping them away.
 _PROBE_SECONDS: Final = 1.0
 _PROBE_BYTES: Final = 2 << 20
 _PROBE_KEY: Final = "probes", "probe"
+
+#: An operation, its size, whom to tell, and how many were submitted before it.
+_Entry = tuple[Operation, int, Done, int]
+
+
+def _lines(operation: Operation) -> Sequence[str]:
+    if isinstance(operation, Procedure):
+        return operation.lines
+    return (operation.collection if isinstance(operation, PutRecord) else operation.stream,)
 
 
 class Committer:
@@ -46,10 +59,15 @@ class Committer:
         self.failure: str | None = None
         #: The size of all that is submitted and not yet answered. Submitters bound it.
         self.pending_bytes = 0
+        #: Called when a group has been answered.
+        self.after_group: Callable[[], None] = lambda: None
         self._store = store
+        self._hurry_until = 0.0
+        #: Whether a procedure is queued. Its caller does nothing until it has the answer.
+        self._awaited = False
         self._timed = timed
         self._loop = asyncio.get_running_loop()
-        self._queue: list[tuple[Operation, int, Done]] = []
+        self._queue: list[_Entry] = []
         self._submitted = self._answered = 0
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self._wake = asyncio.Event()
@@ -61,12 +79,28 @@ class Committer:
         self.task = asyncio.create_task(self._run())
 
     def submit(self, operation: Operation, size: int, done: Done) -> None:
-        """Queue an operation. Operations are applied and answered in the order submitted."""
+        """Queue an operation. Those of one stream are applied and answered in this order."""
         if not self._queue:
             self._wake.set()
-        self._queue.append((operation, size, done))
+        self._queue.append((operation, size, done, self._submitted))
         self._submitted += 1
         self.pending_bytes += size
+
+    def call(self, procedure: Procedure, size: int, done: Callable[[Outcome], None]) -> None:
+        self._awaited = True
+        if procedure.urgent:
+            self._hurry_until = self._loop.time() + _HURRY_SECONDS
+        self.submit(procedure, size, lambda _, __, outcome: done(outcome))
+
+    async def perform(self, procedure: Procedure, size: int = _PROCEDURE_BYTES) -> Any:
+        """Return what the procedure returns, or raise its ``Refusal``."""
+        future: asyncio.Future[Outcome] = self._loop.create_future()
+        self.call(
+            procedure, size, lambda outcome: None if future.done() else future.set_result(outcome)
+        )
+        if isinstance(outcome := await future, Refusal):
+            raise outcome
+        return outcome
 
     async def settled(self) -> None:
         """Wait until all that was submitted before this call has been answered."""
@@ -94,12 +128,14 @@ class Committer:
                 await self._probe()
             elif self._queue:
                 wait = not_before - self._loop.time()
-                if wait > 0 and self.pending_bytes < _SMALL_BYTES:
+                if wait > 0 and self.pending_bytes < _SMALL_BYTES and not self._awaited:
                     await asyncio.sleep(wait)
-                started = self._loop.time()
-                group = self._take_group()
+                started, self._awaited = self._loop.time(), False
+                hurried = started < self._hurry_until
+                group = self._take_group(_HURRIED_BYTES if hurried else _GROUP_BYTES)
                 self._answer(group, await self._write([entry[0] for entry in group]))
-                not_before = started + min(_SPACING_EACH * (len(group) - 1), _MAX_SPACING)
+                spacing = min(_SPACING_EACH * (len(group) - 1), _MAX_SPACING)
+                not_before = started + (spacing / 4 if hurried else spacing)
             elif self._untidy:
                 await self._tidy()
             else:
@@ -108,13 +144,26 @@ class Committer:
         if self._probe_timer:
             self._probe_timer.cancel()
 
-    def _take_group(self) -> list[tuple[Operation, int, Done]]:
-        queue = self._queue
-        count = len(queue)
-        if self.pending_bytes > _GROUP_BYTES:
-            count = bisect_left(list(accumulate(entry[1] for entry in queue)), _GROUP_BYTES) + 1
-        self._queue = queue[count:]
-        return queue[:count]
+    def _take_group(self, limit: int) -> list[_Entry]:
+        queue, self._queue = self._queue, []
+        if self.pending_bytes <= limit:
+            return queue
+        count = bisect_left(list(accumulate(entry[1] for entry in queue)), limit) + 1
+        group, room = queue[:count], limit // 4
+        # A little that others have for the disk goes ahead of the rest of a flood.
+        served = {line for entry in group for line in _lines(entry[0])}
+        passed: set[str] = set()
+        for entry in queue[count:]:
+            operation, size = entry[:2]
+            lines = _lines(operation)
+            urgent = type(operation) is Procedure and operation.urgent and room > -limit
+            if passed.isdisjoint(lines) and (urgent or (size <= room and served.isdisjoint(lines))):
+                group.append(entry)
+                room -= size
+            else:
+                passed.update(lines)
+                self._queue.append(entry)
+        return group
 
     async def _write(self, operations: Sequence[Operation]) -> Sequence[Outcome]:
         started = time.perf_counter()
@@ -173,13 +222,12 @@ class Committer:
             self._failed(error)
             self._untidy = False
 
-    def _answer(
-        self, group: list[tuple[Operation, int, Done]], outcomes: Sequence[Outcome]
-    ) -> None:
-        for (operation, size, done), outcome in zip(group, outcomes, strict=True):
+    def _answer(self, group: list[_Entry], outcomes: Sequence[Outcome]) -> None:
+        for (operation, size, done, _), outcome in zip(group, outcomes, strict=True):
             self.pending_bytes -= size
             done(operation, size, outcome)
-        self._answered += len(group)
+        self._answered = self._queue[0][3] if self._queue else self._submitted
+        self.after_group()
         if self._waiters:
             waiters, self._waiters = self._waiters, []
             for ticket, waiter in waiters:

@@ -1,16 +1,18 @@
 """What a storage backend provides. The suite in tests/store/test_conformance.py defines it."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
 from trilane_protocol.batches import Batch
+from trilane_protocol.states import Status
 
-from .model import Attempt, Change, Record, Stream
+from .model import Attempt, Change, Stream, Written
 from .operations import Operation, Outcome
+from .reader import Reader
 
-Watcher = Callable[[Collection[Change]], None]
+Watcher = Callable[[Collection[Change], Written], None]
 
 
 class Snapshot(NamedTuple):
@@ -21,7 +23,7 @@ class Snapshot(NamedTuple):
     read: Callable[[int, int], Awaitable[bytes]]
 
 
-class Store(ABC):
+class Store(Reader):
     """Streams and records, with one way to change them. Any method may raise ``StoreError``.
 
     A read sees every write that returned before it began, and nothing that is not durable.
@@ -36,9 +38,9 @@ class Store(ABC):
         """Be told of each write through this handle: in order, once durable, before it returns."""
         self._watchers.append(watcher)
 
-    def _announce(self, changes: Collection[Change]) -> None:
+    def _announce(self, changes: Collection[Change], written: Written) -> None:
         for watcher in self._watchers:
-            watcher(changes)
+            watcher(changes, written)
 
     @abstractmethod
     async def write(self, operations: Sequence[Operation]) -> list[Outcome]:
@@ -52,11 +54,9 @@ class Store(ABC):
         """Do one small step of housekeeping, and say whether more is due."""
 
     @abstractmethod
-    async def stream(self, name: str) -> Stream:
-        """The stream of that name, whose status is ``absent`` if there is none."""
-
-    @abstractmethod
-    async def streams(self, prefix: str, after: str, limit: int) -> list[Stream]:
+    async def streams(
+        self, prefix: str, after: str, limit: int, status: Status | None = None
+    ) -> list[Stream]:
         """The streams under a prefix whose names come after ``after``, in code point order.
 
         One whose state is damaged is logged and left out, so that it cannot hide the others.
@@ -76,17 +76,6 @@ class Store(ABC):
     @abstractmethod
     async def committed_at(self, stream: Stream, offset: int) -> int | None:
         """When a chunk was committed, if it is stored."""
-
-    @abstractmethod
-    async def record(self, collection: str, id: str) -> Record | None: ...
-
-    @abstractmethod
-    async def records(self, collection: str, prefix: str, after: str, limit: int) -> list[Record]:
-        """The records under a prefix whose ids come after ``after``, in code point order."""
-
-    @abstractmethod
-    async def due_records(self, collection: str, limit: int) -> list[Record]:
-        """The records whose due time has come, earliest first."""
 
     @abstractmethod
     def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:

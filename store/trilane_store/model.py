@@ -1,7 +1,7 @@
 """What a store holds. All of it is immutable, and times are the store's, in Unix milliseconds."""
 
 import secrets
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,13 +30,18 @@ class Stream(Struct, frozen=True, gc=False):
     status: Status = Status.ABSENT
     exit_code: int | None = None
     first_offset: int = 0
-    #: The fence: the highest incarnation so far.
+    #: The fence: the highest incarnation so far. A stream that only commits wrote has none.
     incarnation: int = -1
     #: The key that opened this incarnation, if it was opened.
     key: str | None = None
+    #: How often an incarnation has begun, or an abandoned one has come back.
     attempts: int = 0
-    #: Where the latest attempt began.
+    #: Where this incarnation began.
     attempt_offset: int = 0
+    #: 1 if this incarnation's producer does.
+    takes_input: int = 0
+    #: If this incarnation was asked to stop: by when.
+    cancel_at: int | None = None
     lifecycle: Lifecycle = Lifecycle.LONG_LIVED
     content_type: str = DEFAULT_CONTENT_TYPE
     #: A JSON object.
@@ -64,7 +69,7 @@ def new_epoch() -> int:
 
 
 class Attempt(NamedTuple):
-    """Where an incarnation began."""
+    """Where an incarnation began, or came back."""
 
     offset: int
     incarnation: int
@@ -83,18 +88,13 @@ class Change(Struct, gc=False):
 class Record(NamedTuple):
     collection: str
     id: str
-    #: 1 when created, and one more with each write.
+    #: Above 0, and for its writer to compare.
     version: int
-    #: JSON.
     value: bytes
+    #: A time, or any other rank, by which a collection's records can be had in order.
     due_at: int | None = None
 
 
 RecordKey = tuple[str, str]
-
-CURSORS: Final = "cursors"
-
-
-def cursor_key(stream: str, cursor: str) -> RecordKey:
-    """The record of a named cursor. Neither name can hold a newline."""
-    return CURSORS, f"{stream}\n{cursor}"
+#: By collection and id, records that are written, or with None deleted.
+Written = dict[str, dict[str, Record | None]]

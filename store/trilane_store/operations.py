@@ -1,12 +1,15 @@
 """What can be asked of a store's commit, beyond the writes that arrive on the wire."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from __future__ import annotations
 
-from trilane_protocol.errors import Refusal
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
 from trilane_protocol.requests import Write
 
-from .model import Record, Stream
+if TYPE_CHECKING:
+    from .view import View
 
 
 @dataclass(slots=True)
@@ -30,24 +33,28 @@ class PutRecord:
 
     collection: str
     id: str
-    #: JSON, or None to delete the record.
+    #: None deletes the record.
     value: bytes | None
     version: int | None
     due_at: int | None = None
 
 
-Step = Write | Trim | Delete | PutRecord
-
-
 @dataclass(slots=True)
-class Atomic:
-    """Several steps, of which all take effect or none."""
+class Procedure:
+    """Reads and writes within a commit, of which all take effect or none.
 
-    steps: Sequence[Step]
+    Procedures run one at a time, so what one has read stays true until its writes are stored.
+    """
+
+    #: Raises ``Refusal`` to change nothing. It may be run again, so it must have no other effect.
+    run: Callable[[View], Awaitable[Any]]
+    #: It keeps its order with other operations on these streams, or with any of these names.
+    lines: Sequence[str] = ()
+    #: Whether somebody is steering, and must not wait behind bulk.
+    urgent: bool = False
 
 
-Operation = Step | Atomic
+Operation = Write | Trim | Delete | PutRecord | Procedure
 
-#: The stream or record as a step left it, or None for a deleted record.
-Result = Stream | Record | None
-Outcome = Result | list[Result] | Refusal
+#: The stream or record as an operation left it, what a procedure returned, or a ``Refusal``.
+Outcome = Any

@@ -4,6 +4,9 @@ A rule takes a stream's state and a request. It returns the state afterwards, or
 ``Refusal``. It knows nothing of storage, clocks or other streams.
 """
 
+from collections.abc import Sequence
+from typing import Final
+
 from msgspec.structs import replace
 
 from trilane_protocol.batches import Batch
@@ -14,13 +17,15 @@ from trilane_protocol.states import ENDINGS, Status
 
 from .model import Stream
 
+_ABANDONED: Final = Status.ABANDONED
+
 
 def stored_seq(stream: Stream, incarnation: int) -> int:
     """How many chunks are stored of the current incarnation, or of one yet to begin."""
     return stream.seq if incarnation == stream.incarnation else 0
 
 
-def _check_epoch(stream: Stream, epoch: int | None) -> None:
+def check_epoch(stream: Stream, epoch: int | None) -> None:
     if epoch is not None and epoch != stream.epoch:
         raise Refusal(Code.CONFLICT, "the stream was deleted or replaced: its epoch has changed")
 
@@ -39,10 +44,17 @@ def _ended(stream: Stream) -> Refusal:
     return Refusal(Code.ENDED, message, seq=stream.seq)
 
 
+def come_back(stream: Stream, now: int) -> Stream:
+    """The producer is there. If it had been given up for lost, it carries on where it was."""
+    if stream.status is not Status.ABANDONED:
+        return stream
+    return stream.revised(status=Status.OPEN, attempts=stream.attempts + 1, updated_at=now)
+
+
 def _enter(stream: Stream, incarnation: int, now: int, key: str | None = None) -> Stream:
     """Pass the fence. A higher incarnation begins an attempt, which reopens an ended stream."""
     if incarnation == stream.incarnation:
-        return stream
+        return come_back(stream, now)
     if incarnation < stream.incarnation:
         raise _fenced(stream)
     return stream.revised(
@@ -53,19 +65,27 @@ def _enter(stream: Stream, incarnation: int, now: int, key: str | None = None) -
         seq=0,
         attempts=stream.attempts + 1,
         attempt_offset=stream.next_offset,
+        takes_input=0,
+        cancel_at=None,
         updated_at=now,
     )
 
 
+def _content_type(stream: Stream, wanted: str | None) -> str:
+    if stream.status is not Status.ABSENT and wanted not in (None, stream.content_type):
+        raise Refusal(Code.CONFLICT, f"the stream's content type is {stream.content_type}")
+    return wanted or stream.content_type
+
+
 def open_stream(stream: Stream, request: Open, key_was_used: bool, now: int) -> Stream:
-    _check_epoch(stream, request.epoch)
+    check_epoch(stream, request.epoch)
     incarnation = request.incarnation
     if incarnation is not None and incarnation < stream.incarnation:
         raise _fenced(stream)
     if request.key == stream.key:
         if incarnation not in (None, stream.incarnation):
             raise Refusal(Code.CONFLICT, f"this key opened incarnation {stream.incarnation}")
-        return stream
+        return come_back(stream, now)
     if key_was_used:
         raise _fenced(stream)
     if incarnation == stream.incarnation:
@@ -74,12 +94,10 @@ def open_stream(stream: Stream, request: Open, key_was_used: bool, now: int) -> 
         incarnation = max(stream.incarnation, 0) + 1
         if incarnation > MAX_INTEGER:
             raise Refusal(Code.LIMIT, "the stream is at the highest incarnation; use a new name")
-    content_type = request.content_type or stream.content_type
-    if stream.attempts and content_type != stream.content_type:
-        raise Refusal(Code.CONFLICT, f"the stream's content type is {stream.content_type}")
     return replace(
         _enter(stream, incarnation, now, request.key),
-        content_type=content_type,
+        content_type=_content_type(stream, request.content_type),
+        takes_input=int(request.takes_input),
         lifecycle=request.lifecycle or stream.lifecycle,
         meta=request.meta or stream.meta,
     )
@@ -88,8 +106,8 @@ def open_stream(stream: Stream, request: Open, key_was_used: bool, now: int) -> 
 def admit(stream: Stream, request: Produce, now: int) -> tuple[Stream, list[Batch]]:
     """The admit rule. Also returns the chunks that are new, at their offsets."""
     if request.epoch is not None:
-        _check_epoch(stream, request.epoch)
-    if request.incarnation != stream.incarnation:
+        check_epoch(stream, request.epoch)
+    if request.incarnation != stream.incarnation or stream.status is _ABANDONED:
         stream = _enter(stream, request.incarnation, now)
     # How many of the request's chunks are stored already. Below zero, some are missing.
     overlap = 0 if request.seq is None else stream.seq - request.seq
@@ -113,36 +131,64 @@ def admit(stream: Stream, request: Produce, now: int) -> tuple[Stream, list[Batc
 
 
 def end(stream: Stream, request: End, now: int) -> Stream:
-    _check_epoch(stream, request.epoch)
+    check_epoch(stream, request.epoch)
     stream = _enter(stream, request.incarnation, now)
     if request.seq != stream.seq:
         raise _sequence_gap(stream, request.seq)
     if stream.status not in ENDINGS:
         return stream.revised(status=request.status, exit_code=request.exit_code, updated_at=now)
-    if (stream.status, stream.exit_code) != (request.status, request.exit_code):
+    late = stream.cancel_at is not None and stream.status is request.status is Status.CANCELLED
+    if (stream.status, stream.exit_code) != (request.status, request.exit_code) and not late:
         raise _ended(stream)
     return stream
 
 
-def _check_exists(stream: Stream) -> None:
+def append(
+    stream: Stream, batches: Sequence[Batch], head: int | None, content_type: str | None, now: int
+) -> tuple[Stream, list[Batch]]:
+    """Add chunks that are no producer's. They pass no fence, and count in no producer's seq."""
+    if head not in (None, stream.next_offset):
+        message = f"the head of stream {stream.name!r} is at {stream.next_offset}"
+        raise Refusal(Code.CONFLICT, message, offset=stream.next_offset)
+    if stream.status in ENDINGS:
+        raise Refusal(Code.ENDED, f"stream {stream.name!r} has ended as {stream.status}")
+    placed, offset = [], stream.next_offset
+    for batch in batches:
+        placed.append(Batch(offset, batch.count, batch.body))
+        offset += batch.count
+    after = stream.revised(
+        status=Status.OPEN,
+        content_type=_content_type(stream, content_type),
+        next_offset=offset,
+        updated_at=now,
+    )
+    return after, placed
+
+
+def close(stream: Stream, status: Status, now: int) -> Stream:
+    """An ending that is not its producer's."""
+    return stream.revised(status=status, updated_at=now)
+
+
+def check_exists(stream: Stream) -> None:
     if stream.status is Status.ABSENT:
         raise Refusal(Code.NOT_FOUND, "there is no such stream")
 
 
 def check_checkpoint(stream: Stream, request: Checkpoint) -> None:
-    _check_exists(stream)
-    _check_epoch(stream, request.epoch)
+    check_exists(stream)
+    check_epoch(stream, request.epoch)
     if request.offset > stream.next_offset:
         raise Refusal(Code.INVALID, f"'offset' is past the stream's head, {stream.next_offset}")
 
 
 def trim(stream: Stream, before: int) -> Stream:
-    _check_exists(stream)
+    check_exists(stream)
     before = min(before, stream.next_offset)
     return stream.revised(first_offset=before) if before > stream.first_offset else stream
 
 
 def delete(stream: Stream) -> Stream:
     """What is left is an absent stream that still sorts after the one it replaces."""
-    _check_exists(stream)
+    check_exists(stream)
     return Stream(stream.name, id=stream.id, revision=stream.revision + 1)

@@ -1,23 +1,33 @@
 """A group of operations, worked out in memory.
 
 A backend loads what ``Needs`` lists, runs the operations through a ``Transaction``, and writes
-down ``changes`` and ``written``. Nothing here does I/O.
+down ``changes`` and ``written``. Only a procedure reads more, through the reader that it is given.
 """
 
-from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+import asyncio
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Final
 
 from msgspec.structs import replace
 
-from trilane_protocol import jsontext
 from trilane_protocol.batches import Batch
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.requests import Checkpoint, End, Open, Produce
 from trilane_protocol.states import Status
 
 from . import rules
-from .model import Attempt, Change, Record, RecordKey, Stream, cursor_key, new_epoch
-from .operations import Atomic, Delete, Operation, Outcome, PutRecord, Result, Step, Trim
+from .cursors import Cursor, cursor_key
+from .errors import StoreError
+from .model import Attempt, Change, Record, RecordKey, Stream, Written, new_epoch
+from .operations import Delete, Operation, Outcome, Procedure, PutRecord, Trim
+from .reader import Reader
+from .view import View
+
+log = logging.getLogger(__name__)
+
+#: Procedures that find all they read in memory never wait, so the loop is let run this often.
+_PROCEDURES_PER_TURN: Final = 16
 
 
 class Needs:
@@ -28,14 +38,12 @@ class Needs:
         self.records: set[RecordKey] = set()
         #: Stream names, each with a key that wants to open it.
         self.keys: set[tuple[str, str]] = set()
-        self._add(operations)
-
-    def _add(self, operations: Iterable[Operation]) -> None:
+        self.procedures = False
         for operation in operations:
             if type(operation) is Produce:
                 self.streams.add(operation.stream)
-            elif isinstance(operation, Atomic):
-                self._add(operation.steps)
+            elif isinstance(operation, Procedure):
+                self.procedures = True
             elif isinstance(operation, PutRecord):
                 self.records.add((operation.collection, operation.id))
             else:
@@ -52,31 +60,58 @@ class Transaction:
         now: int,
         streams: Mapping[str, Stream],
         records: Mapping[RecordKey, Record | None],
-        used_keys: MutableMapping[tuple[int, str], bool],
+        used_keys: set[tuple[int, str]],
         new_id: Callable[[], int],
     ) -> None:
-        """``used_keys`` is by stream id and key. It is the only mapping that gets changed."""
+        """``used_keys`` is by stream id and key. It is the only argument that gets changed."""
         self.now = now
         #: The streams that have changed, by name, and how they did, by id.
         self.streams: dict[str, Stream] = {}
         self.changes: dict[int, Change] = {}
-        #: The records to store, or with None to delete.
-        self.written: dict[RecordKey, Record | None] = {}
+        self.written: Written = {}
+        #: By collection and prefix, how many of the earliest a view asked for, and which came.
+        self.ranked: dict[tuple[str, str], tuple[int, list[Record]]] = {}
         self._loaded = streams
         self._records = records
         self._used_keys = used_keys
         self._new_id = new_id
 
     def run(self, operation: Operation) -> Outcome:
-        """Apply one operation. A refused one leaves no trace."""
+        """Apply any operation but a procedure. A refused one leaves no trace."""
         try:
             if type(operation) is Produce:
                 return self._produce(operation)
-            if isinstance(operation, Atomic):
-                return self._atomic(operation.steps)
+            assert not isinstance(operation, Produce | Procedure)
             return self._step(operation)
         except Refusal as refusal:
             return refusal.with_traceback(None)
+
+    async def run_all(self, operations: Sequence[Operation], stored: Reader) -> list[Outcome]:
+        outcomes, count = [], 0
+        for operation in operations:
+            if type(operation) is not Procedure:
+                outcomes.append(self.run(operation))
+                continue
+            outcomes.append(await self._perform(operation, View(self, stored)))
+            if not (count := count + 1) % _PROCEDURES_PER_TURN:
+                await asyncio.sleep(0)
+        return outcomes
+
+    async def _perform(self, procedure: Procedure, view: View) -> Outcome:
+        try:
+            outcome = await procedure.run(view)
+        except Refusal as refusal:
+            return refusal.with_traceback(None)
+        except StoreError:
+            raise
+        except Exception:
+            log.exception("a procedure failed")
+            return Refusal(Code.UNAVAILABLE, "a fault in the server; see its log", retry=False)
+        for change in view.changes:
+            self._note(change)
+        for collection, records in view.written.items():
+            self.written.setdefault(collection, {}).update(records)
+        return outcome
 
     def _produce(self, request: Produce) -> Stream:
         before = self.streams.get(request.stream) or self._loaded[request.stream]
@@ -87,9 +122,7 @@ class Transaction:
             self._note(Change(before, after, batches))
         return after
 
-    def _step(self, step: Step) -> Result:
-        if isinstance(step, Produce):
-            return self._produce(step)
+    def _step(self, step: Open | End | Checkpoint | Trim | Delete | PutRecord) -> Outcome:
         if isinstance(step, PutRecord):
             return self._put(step)
         stream = self.streams.get(step.stream) or self._loaded[step.stream]
@@ -97,7 +130,7 @@ class Transaction:
             case Open():
                 used = (stream.id, step.key) in self._used_keys and stream.attempts > 0
                 stream = self._move(stream, rules.open_stream(stream, step, used, self.now))
-                self._used_keys[stream.id, step.key] = True
+                self._used_keys.add((stream.id, step.key))
                 return stream
             case End():
                 return self._move(stream, rules.end(stream, step, self.now))
@@ -107,20 +140,25 @@ class Transaction:
                 return self._move(stream, rules.delete(stream))
             case Checkpoint():
                 rules.check_checkpoint(stream, step)
-                value = jsontext.dumps({"offset": step.offset, "epoch": step.epoch})
-                return self._put(PutRecord(*cursor_key(step.stream, step.cursor), value, None))
+                key = cursor_key(step.stream, step.cursor)
+                Cursor.of(self._record(key)).check_not_failed()
+                return self._put(PutRecord(*key, Cursor(step.offset, step.epoch).value, None))
 
     def _move(self, before: Stream, after: Stream, batches: Sequence[Batch] = ()) -> Stream:
         if after is before:
             return after
+        self._note(change := self.change(before, after, batches))
+        return change.stream
+
+    def change(self, before: Stream, after: Stream, batches: Sequence[Batch]) -> Change:
         change = Change(before, after, list(batches))
         if after.attempts > before.attempts:
-            change.attempts = ((Attempt(after.attempt_offset, after.incarnation), after.key),)
-            if before.status is Status.ABSENT:
-                epoch = new_epoch()
-                change.stream = replace(after, id=self._new_id(), epoch=epoch, created_at=self.now)
-        self._note(change)
-        return change.stream
+            change.attempts = ((Attempt(before.next_offset, after.incarnation), after.key),)
+        if before.status is Status.ABSENT:
+            change.stream = replace(
+                after, id=self._new_id(), epoch=new_epoch(), created_at=self.now
+            )
+        return change
 
     def _note(self, change: Change) -> None:
         stream = self.streams[change.stream.name] = change.stream
@@ -132,29 +170,14 @@ class Transaction:
             if stream.epoch is None:  # Deleted, along with what was added.
                 whole.batches, whole.attempts = [], ()
 
+    def _record(self, key: RecordKey) -> Record | None:
+        return self.written.get(key[0], {}).get(key[1], self._records.get(key))
+
     def _put(self, put: PutRecord) -> Record | None:
         key = put.collection, put.id
-        current = self.written[key] if key in self.written else self._records.get(key)
-        version = current.version if current else 0
+        version = current.version if (current := self._record(key)) else 0
         if put.version not in (None, version):
             raise Refusal(Code.CONFLICT, f"the record is at version {version}", version=version)
         record = None if put.value is None else Record(*key, version + 1, put.value, put.due_at)
-        self.written[key] = record
+        self.written.setdefault(put.collection, {})[put.id] = record
         return record
-
-    def _atomic(self, steps: Sequence[Step]) -> list[Result]:
-        """Run the steps on an overlay, and keep it only if none is refused."""
-        used_keys: dict[tuple[int, str], bool] = {}
-        trial = Transaction(
-            self.now,
-            ChainMap(self.streams, self._loaded),  # type: ignore[arg-type]  # only read
-            ChainMap(self.written, self._records),  # type: ignore[arg-type]  # only read
-            ChainMap(used_keys, self._used_keys),
-            self._new_id,
-        )
-        results = [trial._step(step) for step in steps]
-        self._used_keys.update(used_keys)
-        self.written.update(trial.written)
-        for change in trial.changes.values():
-            self._note(change)
-        return results

@@ -12,21 +12,8 @@ import pytest
 import trilane as client
 from tests.faults.ledger import Ledger
 from tests.support.clock import until
-from tests.support.processes import ServerProcess, spawn, trilane
+from tests.support.processes import ServerProcess, fails, spawn, succeeds, trilane
 from tests.support.terminal import read_until
-
-
-def succeeds(*arguments, **options):
-    result = trilane(*arguments, **options)
-    assert result.returncode == 0, result.stderr
-    return result
-
-
-def fails(*arguments, **options):
-    result = trilane(*arguments, **options)
-    (line,) = result.stderr.decode().splitlines()
-    assert result.returncode == 1, line
-    return line
 
 
 @pytest.fixture

@@ -82,3 +82,37 @@ def test_giving_up_accounts_for_every_write(process):
     assert gone.value.unconfirmed == written
     assert len(written) < 50_000
     assert "trilane" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_cancel_raises_from_the_next_write_or_from_waiting_for_input(process):
+    with trilane.blocking.connect() as relay:
+        for name, block in [
+            ("s", lambda out: out.write("x")),
+            ("t", lambda out: next(out.inputs())),
+        ]:
+
+            def produce(name=name, block=block):
+                with relay.produce(name, input=True) as out:
+                    relay.send(name, "hello")
+                    assert next(out.inputs()).text == "hello"
+                    relay.cancel(name, wait=False)
+                    while True:
+                        block(out)
+
+            with pytest.raises(trilane.Cancelled):
+                produce()
+            assert relay.describe(name).status == "cancelled"
+
+
+def test_it_has_all_that_the_async_client_has(process):
+    def public(thing):
+        return {name for name in dir(thing) if name[0] != "_"}
+
+    with trilane.blocking.connect() as relay:
+        relay.inboxes.send("i", 1)
+        with relay.inboxes.claim("") as claim, relay.leases.acquire("l") as lease:
+            claim.ack(claim.messages[0])
+            groups = (relay.records, relay.cursors, relay.blobs, relay.leases, relay.inboxes)
+            for facade in (relay, claim, lease, *groups):
+                assert public(facade._inner) - public(facade) <= {"keep", "leave"}
+        assert list(relay.inboxes.messages()) == list(relay.leases.list()) == []

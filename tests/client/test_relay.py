@@ -9,7 +9,6 @@ from tests.support.server import TOKEN, LocalServer
 from trilane import local
 from trilane.client.address import Address
 from trilane_protocol.requests import Open
-from trilane_store.operations import Atomic
 
 
 @pytest.mark.parametrize(
@@ -92,7 +91,7 @@ async def test_closing_wakes_whoever_waits(server):
 
 async def test_listing_goes_through_every_page(server):
     names = [f"job/{n:04}" for n in range(1200)]
-    await server.commit(Atomic([Open(name, "k") for name in [*names, "other"]]))
+    await asyncio.gather(*(server.commit(Open(name, "k")) for name in [*names, "other"]))
     async with server.relay() as relay:
         assert [info.stream async for info in relay.streams("job/")] == names
 

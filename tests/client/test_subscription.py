@@ -8,7 +8,7 @@ from tests.support.clock import until
 from tests.support.proxy import Proxy
 from tests.support.wire import numbered
 from trilane.client import link, receiver
-from trilane_store.model import cursor_key
+from trilane_store.cursors import cursor_key
 from trilane_store.operations import Delete, Trim
 
 

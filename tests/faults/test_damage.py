@@ -14,8 +14,8 @@ from tests.support.stores import contents, do, opened, produce
 from tests.support.wire import numbered
 from trilane_protocol.requests import Checkpoint, End, Open
 from trilane_protocol.states import Status
+from trilane_store.cursors import CURSORS
 from trilane_store.errors import Damaged, StoreError
-from trilane_store.model import CURSORS
 from trilane_store.sqlite.audit import audit
 from trilane_store.sqlite.salvage import salvage
 

@@ -23,10 +23,26 @@ from tests.support.wire import (
     small_socket,
     unmasked,
 )
-from trilane_protocol import parser, requests
+from trilane_protocol import commands, parser, requests
 from trilane_protocol.errors import Refusal
 
 PLACE = {"stream": "fuzz", "incarnation": 1, "id": 1}
+STEPS = [
+    {"do": "append", "stream": "fuzz/log", "chunks": ["\ud83d"]},
+    {"do": "merge", "collection": "c", "record": "r", "value": {"a": "\udc80"}},
+    {"do": "fail-cursor", "stream": "fuzz/log", "cursor": "c", "offset": 0, "error": "\ud800"},
+    {"do": "send", "inbox": "fuzz", "body": None, "messageId": "1"},
+]
+COMMAND = {
+    **dict.fromkeys(("collection", "record", "cursor", "lease", "inbox", "text", "error"), "fuzz"),
+    **dict.fromkeys(("token", "upload"), "a long and random string"),
+    **dict.fromkeys(("request", "number", "part", "limit", "ttl", "grace"), 1),
+    "data": "YQ==",
+    "sha256": "0" * 64,
+    "after": "",
+    "where": {"a": 1},
+    "wait": True,
+}
 PAYLOADS = [
     {"op": "open", "key": "k", "lifecycle": "ephemeral", "meta": {"a": [1.5]}, **PLACE},
     {"op": "produce", "seq": 0, "chunks": ["a", "\ud83d"], "epoch": None, **PLACE},
@@ -37,6 +53,8 @@ PAYLOADS = [
     {"op": "credit", "credit": 1, **PLACE},
     {"op": "unsubscribe", **PLACE},
     {"op": "list", "prefix": "f", "after": "", "limit": 1},
+    {"op": "commit", "steps": STEPS, "key": "k", "sender": "me", "leases": [], "id": 1},
+    *({"op": op, **PLACE, **COMMAND} for op in sorted(commands.KINDS.keys() - {"commit"})),
     {"op": "ping", "instance": "i", "capability": {}},
 ]
 VALUES = [
@@ -71,7 +89,10 @@ def mutated(draw, data):
 
 
 def message(draw):
-    payload, family = draw.choice(PAYLOADS), draw.choice([7] * 9 + [1, 2, 3])
+    payload, family = (
+        draw.choice(PAYLOADS[: draw.choice([10, None])]),
+        draw.choice([7] * 9 + [1, 2, 3]),
+    )
     match draw.randrange(4):
         case 0:
             return frame(payload, family)
@@ -99,7 +120,7 @@ def test_the_parser_answers_any_bytes_with_a_request_or_a_refusal():
         for outcome in parser.parse([message(draw) for _ in range(5)]):
             assert isinstance(outcome, requests.Request | Refusal)
             kinds.add(getattr(outcome, "code", type(outcome)))
-    assert kinds > set(requests.Request.__args__)
+    assert kinds > {*requests.Request.__args__, *commands.KINDS.values()} - {commands.Command}
 
 
 async def converse(server, draw, layer):

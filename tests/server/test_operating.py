@@ -14,6 +14,7 @@ from trilane.server.proxies import client_address
 
 
 async def test_metrics_count_what_happened(server):
+    await server.services.committer.settled()
     before = await metrics(server)
     producer, live, stalled, late = [await server.wire() for _ in range(4)]
     await live.ask("subscribe", stream="private-name", credit=100, lane="interactive")
@@ -38,7 +39,7 @@ async def test_metrics_count_what_happened(server):
         "consumer_lag_chunks": 30,
         "consumer_lag_max_chunks": 30,
         "refusals_total:fenced": 1,
-        "commit_seconds_count": 5,
+        "commit_seconds_count": before["commit_seconds_count"] + 5,
         "ready": 1,
     }
     assert {key: after[key] for key in expected} == expected

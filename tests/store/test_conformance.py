@@ -1,16 +1,21 @@
 """What every backend must do. A backend joins by adding a fixture to ``BACKENDS``."""
 
 import json
+import random
 import shutil
+from functools import partial
 
 import pytest
 
 from tests.support.stores import StoreTime, contents, do, produce, refused
 from tests.support.wire import numbered
+from trilane_protocol.batches import pack
+from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.requests import Checkpoint, End, Open
 from trilane_protocol.states import Lifecycle, Status
-from trilane_store.model import cursor_key
-from trilane_store.operations import Atomic, Delete, PutRecord, Trim
+from trilane_store import rules
+from trilane_store.cursors import cursor_key
+from trilane_store.operations import Delete, Procedure, PutRecord, Trim
 from trilane_store.sqlite import SQLiteStore
 
 
@@ -242,7 +247,7 @@ class TestKeeping:
 
     async def test_watchers_hear_what_each_write_did_to_each_stream(self, store):
         heard = []
-        store.watch(heard.extend)
+        store.watch(lambda changes, _: heard.extend(changes))
         await store.write([Open("s", "k"), produce(["a"], 0), produce(["a", "b"], 0), end(9)])
         await store.write([produce(["a"], 0)])
         await store.write([produce(["c"]), Delete("s"), produce(["d"])])
@@ -273,9 +278,11 @@ class TestRecords:
         await store.write([PutRecord("c", id, b"0", 0, time) for id, time in due.items()])
         await do(store, PutRecord("d", "a/4", b"0", 0, now))
         assert [record.id for record in await store.records("c", "a/", "a/1", 9)] == ["a/2", "a/3"]
-        assert await store.due_records("c", 9) == []
-        backend.time.now += 20
-        assert [record.id for record in await store.due_records("c", 9)] == ["a/2", "a/1"]
+        assert [record.id for record in await store.earliest("c", "", 9)] == ["a/2", "a/1", "b"]
+        assert [record.id for record in await store.earliest("c", "a/", 1)] == ["a/2"]
+        await store.write([PutRecord("c", f"many/{n}", b"0", 0, now + 400 - n) for n in range(300)])
+        assert [record.id for record in await store.earliest("c", "many/", 1)] == ["many/299"]
+        assert store.now == now
 
     async def test_a_cursor_is_a_record_that_remembers_its_epoch(self, store):
         assert (await refused(store, Checkpoint("s", "c", 0, 1)))[0] == "not-found"
@@ -286,13 +293,62 @@ class TestRecords:
         record = await store.record(*cursor_key("s", "c"))
         assert json.loads(record.value) == {"offset": 2, "epoch": epoch}
 
-    async def test_atomic_is_all_or_nothing(self, store):
-        steps = [Open("s", "k"), produce(["a"], 0), PutRecord("c", "a", b"1", 0)]
-        assert (await refused(store, Atomic([*steps, PutRecord("c", "b", b"1", 7)])))[
-            0
-        ] == "conflict"
-        assert (await store.stream("s")).status == "absent"
-        assert await store.record("c", "a") is None
-        results, after = await store.write([Atomic(steps), produce(["b"], 1)])
-        assert (results[2].version, after.seq) == (1, 2)
-        assert await contents(store) == ["a", "b"]
+
+async def append(view, name, chunks):
+    stream = await view.stream(name)
+    return view.move(stream, *rules.append(stream, pack(0, chunks), None, None, view.now))
+
+
+class TestProcedures:
+    @killed_or_not
+    async def test_all_or_nothing(self, backend, killed):
+        async def write(view, refuse=False):
+            view.put("c", "a", b"1")
+            stream = await append(view, "s", ["a"])
+            if refuse:
+                raise Refusal(Code.CONFLICT, "no")
+            return stream.next_offset
+
+        store, heard = backend.store, []
+        store.watch(lambda _, written: heard.append(written))
+        assert await refused(store, Procedure(partial(write, refuse=True))) == ("conflict", {})
+        assert ((await store.stream("s")).status, await store.record("c", "a")) == ("absent", None)
+        assert (await store.write([Procedure(write), produce(["b"], 0), Procedure(write)]))[2] == 3
+        assert heard[-1] == {"c": {"a": ("c", "a", 1, b"1", None)}}
+        store = await backend.reopen(killed)
+        assert (await contents(store), (await store.stream("s")).seq) == (["a", "b", "a"], 1)
+
+    async def test_a_fault_in_one_is_refused_and_the_rest_go_on(self, store):
+        async def faulty(view):
+            await append(view, "s", ["never"])
+            raise KeyError
+
+        failed, stream = await store.write([Procedure(faulty), produce(["a"])])
+        assert (failed.code, stream.next_offset) == ("unavailable", 1)
+
+    async def test_each_reads_what_all_before_it_wrote(self, store):
+        draw, model = random.Random(5), {}
+
+        async def step(view):
+            for _ in range(3):
+                id, due_at = draw.choice("ab") + str(draw.randrange(12)), draw.randrange(6) or None
+                if draw.random() < 0.4:
+                    view.delete("c", id)
+                    model.pop(id, None)
+                else:
+                    view.put("c", id, b"", due_at)
+                    model[id] = due_at
+                prefix, after, limit = (
+                    draw.choice(["", "a"]),
+                    draw.choice(["", "a3"]),
+                    draw.randint(1, 9),
+                )
+                ids = sorted(id for id in model if id.startswith(prefix))
+                ranked = sorted((id for id in ids if model[id]), key=model.get)
+                found = await view.records("c", prefix, after, limit)
+                assert [r.id for r in found] == [id for id in ids if id > after][:limit]
+                assert [r.id for r in await view.earliest("c", prefix, limit)] == ranked[:limit]
+                assert bool(await view.record("c", "a1")) == ("a1" in model)
+
+        for _ in range(40):
+            assert await store.write([Procedure(step)] * 5) == [None] * 5

@@ -1,13 +1,18 @@
 import asyncio
 import time
+from types import SimpleNamespace
+
+from trilane_store.sqlite import store
 
 
 class Clock:
-    """Moves an event loop's time forward, so that its timers fire without any waiting."""
+    """Moves the loop's time and the store's forward, so that timers fire without any waiting."""
 
     def __init__(self, loop, monkeypatch):
         self._ahead = 0.0
         monkeypatch.setattr(loop, "time", lambda: time.monotonic() + self._ahead)
+        wall = SimpleNamespace(time_ns=lambda: time.time_ns() + int(self._ahead * 1e9))
+        monkeypatch.setattr(store, "time", wall)
 
     async def advance(self, seconds, step=1.0):
         while seconds > 0:

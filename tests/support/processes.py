@@ -86,3 +86,16 @@ class ServerProcess:
     def crash(self):
         self.kill()
         self.start()
+
+
+def succeeds(*arguments, **options):
+    result = trilane(*arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def fails(*arguments, **options):
+    result = trilane(*arguments, **options)
+    (line,) = result.stderr.decode().splitlines()
+    assert result.returncode == 1, line
+    return line

@@ -1,5 +1,7 @@
 """The options that commands share."""
 
+import contextlib
+import json
 import logging
 import math
 import os
@@ -9,6 +11,7 @@ from typing import Any, TypeVar
 
 import click
 
+from trilane_protocol import jsontext
 from trilane_protocol.limits import MAX_INTEGER
 
 from .. import blocking, local
@@ -25,11 +28,14 @@ QUICK = 2.0
 class Seconds(click.ParamType[float]):
     name = "seconds"
 
+    def __init__(self, zero: bool = False) -> None:
+        self._zero = zero
+
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
         seconds = click.FLOAT.convert(value, param, ctx)
-        if math.isnan(seconds) or seconds <= 0:
+        if math.isnan(seconds) or seconds < 0 or not (seconds or self._zero):
             self.fail(f"{value} is not more than 0 seconds.", param, ctx)
         return seconds
 
@@ -100,3 +106,31 @@ def connect(
     return blocking.connect(
         url, retry_for=retry_for or RETRY_FOR, connect_within=retry_for or first
     )
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+
+def parse_json(text: str | bytes) -> Any:
+    """As editors and shells save it: in UTF-8 or UTF-16, with or without a byte-order mark."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise click.ClickException(f"that is not JSON: {error}") from None
+
+
+class Field(click.ParamType[tuple[str, Any]]):
+    """KEY=VALUE, where a value that is not a JSON number, string, boolean or null is text."""
+
+    name = "key=value"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[str, Any]:
+        key, equals, text = value.partition("=")
+        if not equals:
+            self.fail(f"{value!r} has no = in it.", param, ctx)
+        with contextlib.suppress(ValueError):
+            if not isinstance(parsed := jsontext.loads(os.fsencode(text)), list | dict):
+                return key, parsed
+        return key, text

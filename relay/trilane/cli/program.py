@@ -1,24 +1,19 @@
 """The command group, and how each kind of failure ends the process."""
 
 import gc
+import importlib
 import logging
 import os
 import signal
 import sys
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, Final, NoReturn
 
 import click
 
 from .. import local
 from ..client.errors import TrilaneError
 from ..stdio import say
-from .ls import ls
-from .pipe import pipe
-from .run import run
-from .serve import serve
-from .tail import tail
-from .upkeep import backup, check, restore, salvage
 
 
 class _Stopped(BaseException):
@@ -32,7 +27,27 @@ def _stop(number: int, frame: FrameType | None) -> NoReturn:
     raise _Stopped(number)
 
 
+#: By command, its module. Only the one that is run is loaded.
+_COMMANDS: Final = {
+    **{name: name for name in ("serve", "run", "pipe", "tail", "ls", "attach")},
+    **dict.fromkeys(("send", "cancel", "agents"), "steer"),
+    **dict.fromkeys(("inbox", "lease"), "work"),
+    **dict.fromkeys(("commit", "record", "cursor", "blob"), "state"),
+    **dict.fromkeys(("backup", "restore", "check", "salvage"), "upkeep"),
+}
+
+
 class _Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = importlib.import_module(f".{_COMMANDS[cmd_name]}", __package__)
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -54,10 +69,6 @@ def trilane() -> None:
     Commands on the server's machine find its token by themselves. Elsewhere, set TRILANE_URL and
     TRILANE_TOKEN.
     """
-
-
-for _command in (serve, run, pipe, tail, ls, backup, restore, check, salvage):
-    trilane.add_command(_command)
 
 
 def _open_standard_descriptors() -> None:

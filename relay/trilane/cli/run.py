@@ -23,6 +23,7 @@ from ..client.errors import TrilaneError
 from ..client.relay import RETRY_FOR
 from ..stdio import say
 from .options import client_options
+from .remote import Remote
 from .spool import LIMIT_BYTES, Spool
 from .terminal import Command
 
@@ -35,7 +36,7 @@ _NOT_FOUND: Final = 127
 class _Upload(threading.Thread):
     """Moves the spool into the stream or, from a failure on, into a file."""
 
-    def __init__(self, producer: blocking.Producer, spool: Spool) -> None:
+    def __init__(self, producer: blocking.Producer, spool: Spool, remote: Remote) -> None:
         super().__init__(daemon=True)
         self.answered = threading.Event()
         self.done = threading.Event()
@@ -47,11 +48,16 @@ class _Upload(threading.Thread):
         self.kept_in: Path | None = None
         self._producer = producer
         self._spool = spool
+        self._remote = remote
 
     def run(self) -> None:
         try:
             with self._producer as out:
                 self.answered.set()
+                if self._remote.takes_input:
+                    threading.Thread(
+                        target=self._remote.pass_on, args=[out.inputs()], daemon=True
+                    ).start()
                 for data in self._spool:
                     out.write(data)
                 out.end(*self.ending)
@@ -86,13 +92,15 @@ def _new_name(program: str) -> str:
     return f"run/{word}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
 
 
-def _execute(argv: tuple[str, ...], spool: Spool) -> tuple[Status, int]:
-    command = Command(argv, spool)
+def _execute(argv: tuple[str, ...], spool: Spool, remote: Remote) -> tuple[Status, int]:
+    command = Command(argv, spool, remote)
     try:
         code = command.run()
     except OSError as error:
         say(f"cannot run {argv[0]}: {error.strerror}")
         return Status.FAILED, _CANNOT_RUN
+    if remote.kill_at is not None:
+        say("the command was cancelled")
     if command.interrupted:
         return Status.CANCELLED, code
     return Status.FAILED if code else Status.COMPLETED, code
@@ -100,10 +108,17 @@ def _execute(argv: tuple[str, ...], spool: Spool) -> tuple[Status, int]:
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--stream", metavar="NAME", help="The stream. [default: a new name under run/]")
+@click.option(
+    "--allow-input", is_flag=True, help="Let `trilane send` and `attach` type into the command."
+)
 @client_options
 @click.argument("command", nargs=-1, required=True)
 def run(
-    command: tuple[str, ...], stream: str | None, url: str | None, retry_for: float | None
+    command: tuple[str, ...],
+    stream: str | None,
+    allow_input: bool,
+    url: str | None,
+    retry_for: float | None,
 ) -> int:
     """Run COMMAND in a terminal of its own, show its output and relay it.
 
@@ -122,7 +137,9 @@ def run(
         contextlib.closing(Spool()) as spool,
         blocking.connect(url, retry_for=math.inf, connect_within=None) as relay,
     ):
-        upload = _Upload(relay.produce(name), spool)
+        remote = Remote(allow_input)
+        producer = relay.produce(name, input=allow_input, on_cancel=remote.cancel)
+        upload = _Upload(producer, spool, remote)
         upload.start()
         try:
             if not upload.answered.wait(_HEAD_START):
@@ -132,7 +149,7 @@ def run(
             if stream is None:
                 say(f"watch with: trilane tail {name}")
             upload.running = True
-            _, code = upload.ending = _execute(command, spool)
+            _, code = upload.ending = _execute(command, spool, remote)
         except BaseException:
             relay.options.retry_for = 0
             raise

@@ -44,6 +44,13 @@ class _Networks(click.ParamType[tuple[IPv4Network | IPv6Network, ...]]):
     help="Ping each peer this often, and drop one that misses three in a row.",
 )
 @click.option(
+    "--abandon-after",
+    type=Seconds(),
+    default=60,
+    show_envvar=True,
+    help="End a stream as abandoned once its producer has been gone for this long.",
+)
+@click.option(
     "--no-auth",
     is_flag=True,
     show_envvar=True,

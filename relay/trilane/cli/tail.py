@@ -7,6 +7,7 @@ from trilane_protocol.states import Status
 from ..client.errors import Gap, NotFound
 from ..client.relay import CONNECT_WITHIN
 from ..stdio import STDOUT, say, write_all
+from .follow import Following, print_labelled
 from .options import QUICK, Count, client_options, connect
 
 
@@ -17,7 +18,8 @@ def _report(name: str, erased: list[range]) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", required=False)
+@click.option("--prefix", metavar="PREFIX", help="Follow every stream under it, now and later.")
 @click.option("--from", "offset", type=Count(), metavar="N", help="Start at offset N.")
 @click.option("--last", type=Count(), metavar="N", help="Start N chunks before the head.")
 @click.option(
@@ -28,20 +30,31 @@ def _report(name: str, erased: list[range]) -> None:
 @click.option("--no-follow", is_flag=True, help="Stop at the head, and fail if there is no stream.")
 @client_options
 def tail(
-    name: str,
+    name: str | None,
+    prefix: str | None,
     offset: int | None,
     last: int | None,
     cursor: str | None,
     no_follow: bool,
     url: str | None,
     retry_for: float | None,
-) -> None:
+) -> int:
     """Print the stream NAME from its start, and follow it until it ends.
 
     Waits for a stream that does not exist yet, and carries on across restarts of the server. Exits
     1 if part of the stream is not to be had. --from counts before --cursor, and that before --last.
+
+    With --prefix in place of NAME, each line is labelled with its stream, and it follows until it
+    is stopped.
     """
+    if (name is None) == (prefix is None):
+        raise click.UsageError("Give either NAME or --prefix.")
+    if prefix is not None and (offset is not None or cursor):
+        raise click.UsageError("--from and --cursor are for one stream.")
     with connect(url, retry_for, QUICK if no_follow else CONNECT_WITHIN) as relay:
+        if name is None:
+            pieces = relay.iterate(lambda r: Following(r, last, not no_follow).pieces(prefix or ""))
+            return 0 if print_labelled(pieces) else 1
         chunks = relay.subscribe(
             name, offset=offset, cursor=cursor, last=last, follow=not no_follow
         )
@@ -57,3 +70,4 @@ def tail(
             _report(name, chunks.erased)
         if chunks.ending and chunks.ending.status == Status.ABANDONED:
             raise click.ClickException(f"stream {name!r} was abandoned by its producer")
+    return 0

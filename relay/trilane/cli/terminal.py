@@ -8,15 +8,18 @@ import select
 import shutil
 import signal
 import termios
-import tty
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Sequence
 from typing import Final
 
+from trilane_protocol.text import ByteEncoder
+
 from ..stdio import STDERR, STDIN, STDOUT
+from . import console
+from .remote import Remote
 from .spool import Spool
 
 _FORWARDED: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_DEFAULT_SIZE: Final = (24, 80)
 _READ_BYTES: Final = 1 << 16
 #: How much is still read once the command has exited. A child that it left may never stop.
 _LAST_BYTES: Final = 1 << 20
@@ -24,71 +27,29 @@ _LAST_BYTES: Final = 1 << 20
 _WRITE_BYTES: Final = 4096
 #: Once we are told to stop, a stdout that takes nothing for this many seconds is given up on.
 _BLOCKED_SECONDS: Final = 1.0
+_CANCEL_CHECK_SECONDS: Final = 0.02
 #: Seeing a terminal, programs would start a pager, which nobody could see or quit.
 _NO_PAGERS: Final = dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER"), "cat")
 
 
-def _size() -> tuple[int, int]:
-    for descriptor in (STDOUT, STDERR, STDIN):
-        with contextlib.suppress(termios.error):
-            if all(size := termios.tcgetwinsize(descriptor)):
-                return size
-    return _DEFAULT_SIZE
-
-
-def _has_keyboard() -> bool:
-    """Whether stdin is a terminal, and we are in its foreground."""
-    try:
-        return os.tcgetpgrp(STDIN) == os.getpgrp()
-    except OSError:
-        return False
-
-
-@contextlib.contextmanager
-def _signals_as_bytes(numbers: Sequence[int]) -> Iterator[int]:
-    """A descriptor from which each of these signals can be read."""
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
-    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    before = {number: signal.signal(number, lambda *_: None) for number in numbers}
-    try:
-        yield reader
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-        signal.set_wakeup_fd(-1)
-        os.close(reader)
-        os.close(writer)
-
-
-@contextlib.contextmanager
-def _raw_keys() -> Iterator[None]:
-    before = termios.tcgetattr(STDIN)
-    tty.setraw(STDIN, termios.TCSANOW)
-    if not os.isatty(STDOUT):  # Whatever we are piped into may be writing lines to the terminal.
-        mode = termios.tcgetattr(STDIN)
-        mode[tty.OFLAG] = before[tty.OFLAG]
-        termios.tcsetattr(STDIN, termios.TCSANOW, mode)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(termios.error):  # The terminal may have hung up.
-            termios.tcsetattr(STDIN, termios.TCSADRAIN, before)
-
-
 class Command:
-    def __init__(self, argv: Sequence[str], output: Spool) -> None:
-        #: Whether it was told to stop, by a signal to us or by Ctrl-C.
+    def __init__(self, argv: Sequence[str], output: Spool, remote: Remote) -> None:
+        #: Whether it was told to stop, by a signal to us, by Ctrl-C or by a cancel.
         self.interrupted = False
         self._argv = argv
         self._output = output
+        self._remote = remote
+        self._signals = remote.news
+        self._encoder = ByteEncoder()
+        #: Once it is cancelled: the process groups that have yet to end.
+        self._doomed: set[int] | None = None
         self._mirroring = True
         self._keys = b""
         self._code: int | None = None
 
     def run(self) -> int:
         """Copy the command's output to stdout and the spool. Return its code, as a shell would."""
-        self._interactive = _has_keyboard()
+        self._interactive = console.has_keyboard()
         heeded = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
         with contextlib.ExitStack() as stack:
             self._terminal, far_end = os.openpty()
@@ -96,15 +57,16 @@ class Command:
             # Held open, so that the output ends when the command does and no sooner.
             stack.callback(os.close, far_end)
             os.set_blocking(self._terminal, False)
-            termios.tcsetwinsize(far_end, _size())
+            termios.tcsetwinsize(far_end, console.size())
             if self._interactive:
                 termios.tcsetattr(far_end, termios.TCSANOW, termios.tcgetattr(STDIN))
-                stack.enter_context(_raw_keys())
-            self._signals = stack.enter_context(
-                _signals_as_bytes([*heeded, signal.SIGCHLD, signal.SIGWINCH])
-            )
+                stack.enter_context(console.raw_keys())
+            # If its stdin is the terminal, for remote input's sake, we pass ours on.
+            self._typing = self._interactive or (self._remote.takes_input and not os.isatty(STDIN))
+            heeded += signal.SIGCHLD, signal.SIGWINCH
+            stack.enter_context(console.signals_as_bytes(heeded, self._remote.doorbell))
             self._pid = self._spawn(os.ttyname(far_end))
-            while self._code is None:
+            while self._code is None or self._doomed:
                 self._step()
             left = _LAST_BYTES
             while left > 0 and (copied := self._copy_output()):
@@ -115,7 +77,7 @@ class Command:
         # Opened after setsid, the terminal becomes the command's controlling one. Input from a file
         # or a pipe goes to it directly, so that it is neither echoed nor edited. Our own terminal
         # never does: from another session, the command could read it even in the background.
-        shared = (STDERR, STDIN) if os.isatty(STDIN) else (STDERR,)
+        shared = (STDERR, STDIN) if os.isatty(STDIN) or self._remote.takes_input else (STDERR,)
         watched = self._interactive and os.isatty(STDOUT)
         spawn = functools.partial(
             os.posix_spawnp,
@@ -138,12 +100,15 @@ class Command:
 
     def _step(self) -> None:
         """Wait for something to happen, and deal with it."""
+        self._take_input()
         room = self._output.has_room()
         sources = [self._signals, self._terminal] if room else [self._signals]
-        if self._interactive and not self._keys:
+        if self._typing and not self._keys:
             sources.append(STDIN)
         sinks = [self._terminal] if self._keys else []
-        readable, writable, _ = select.select(sources, sinks, [], None if room else 0)
+        patience = _CANCEL_CHECK_SECONDS if self._doomed else None
+        readable, writable, _ = select.select(sources, sinks, [], patience if room else 0)
+        self._enforce_cancel()
         if self._signals in readable:
             self._take_signals()
         if STDIN in readable:
@@ -154,6 +119,30 @@ class Command:
         if self._terminal in readable:
             self._copy_output()
 
+    def _take_input(self) -> None:
+        while not self._keys and (taken := self._remote.next_input()):
+            if taken.size:
+                termios.tcsetwinsize(self._terminal, taken.size)
+            self._keys = self._encoder.encode(taken.text or "")
+
+    def _enforce_cancel(self) -> None:
+        if (kill_at := self._remote.kill_at) is None:
+            return
+        numbers: tuple[int, ...] = (signal.SIGKILL,) if time.monotonic() >= kill_at else (0,)
+        if self._doomed is None:
+            self.interrupted, self._doomed = True, {self._pid}
+            with contextlib.suppress(OSError):  # A shell puts each job in a group of its own.
+                self._doomed |= {os.tcgetpgrp(self._terminal)} - {0}
+            numbers = signal.SIGTERM, signal.SIGCONT
+        for group in list(self._doomed):
+            try:
+                for number in numbers:
+                    os.killpg(group, number)
+            except (ProcessLookupError, PermissionError):
+                self._doomed.remove(group)
+        if signal.SIGKILL in numbers:
+            self._doomed.clear()
+
     def _read_keys(self) -> None:
         try:
             self._keys = os.read(STDIN, _READ_BYTES)
@@ -161,7 +150,7 @@ class Command:
             return
         except OSError:
             self._keys = b""
-        self._interactive = bool(self._keys)
+        self._typing = bool(self._keys)
 
     def _copy_output(self) -> int:
         # A terminal gives 4 KB at a time.
@@ -181,6 +170,7 @@ class Command:
         while data and self._mirroring:
             patience = _BLOCKED_SECONDS if self.interrupted else None
             signalled, writable, _ = select.select([self._signals], [STDOUT], [], patience)
+            self._enforce_cancel()
             if signalled:
                 self._take_signals()
                 continue
@@ -202,7 +192,7 @@ class Command:
     def _take_signals(self) -> None:
         for number in os.read(self._signals, 256):
             if number == signal.SIGWINCH:
-                termios.tcsetwinsize(self._terminal, _size())
+                termios.tcsetwinsize(self._terminal, console.size())
             elif number in _FORWARDED:
                 self.interrupted = True
                 self._signal(number)

@@ -1,6 +1,7 @@
 """What the client raises, and the one place where the server's errors are turned into that."""
 
 from trilane_protocol.errors import Code
+from trilane_protocol.fields import Payload
 
 
 class TrilaneError(Exception):
@@ -32,20 +33,40 @@ class Closed(TrilaneError):
     """Our own side closed the relay, or ended the producer, before this was done."""
 
 
+class Cancelled(TrilaneError):
+    """Somebody has cancelled the stream that was being produced."""
+
+
 class Refused(TrilaneError):
     """The request cannot be carried out. ``code`` is the protocol's error code."""
 
     def __init__(self, message: str, code: str = Code.INVALID) -> None:
         super().__init__(message)
         self.code = code
+        #: The error as it was on the wire. For a commit, ``step`` is the refused step's index.
+        self.details: Payload = {}
+
+
+class Conflict(Refused):
+    """Things are not as the request expected. It has changed nothing."""
+
+    @property
+    def offset(self) -> int | None:
+        """Where the stream's head, or the cursor, really is."""
+        return self.details.get("offset")
+
+    @property
+    def version(self) -> int | None:
+        """The record's real version."""
+        return self.details.get("version")
 
 
 class Fenced(Refused):
-    """A later producer has taken the stream over."""
+    """A later producer has taken the stream over, or a lease has been lost."""
 
 
 class NotFound(Refused):
-    """There is no such stream."""
+    """There is no such stream, message or blob."""
 
 
 class Gap(TrilaneError):
@@ -57,6 +78,12 @@ class Gap(TrilaneError):
         self.epoch = epoch
 
 
+_KINDS: dict[str, type[Refused]] = {
+    Code.CONFLICT: Conflict,
+    Code.FENCED: Fenced,
+    Code.NOT_FOUND: NotFound,
+}
+
+
 def refusal(code: str, message: str, stream: object = None) -> Refused:
-    kinds: dict[str, type[Refused]] = {Code.FENCED: Fenced, Code.NOT_FOUND: NotFound}
-    return kinds.get(code, Refused)(f"stream {stream!r}: {message}" if stream else message, code)
+    return _KINDS.get(code, Refused)(f"stream {stream!r}: {message}" if stream else message, code)

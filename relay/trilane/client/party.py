@@ -69,12 +69,14 @@ class Party(ABC):
         self.link.send(frames.encode({"op": op, "id": self.id, **payload}))
 
     def refused(self, message: Payload) -> None:
-        if message["code"] in (Code.UNAVAILABLE, Code.SEQUENCE_GAP) and message.get("retry", True):
+        if message.get("retry", message["code"] in (Code.UNAVAILABLE, Code.SEQUENCE_GAP)):
             self.setback(message["message"])
             self._delays = self._delays or backoff()
             self._retry = self.link.loop.call_later(next(self._delays), self.attach)
         else:
-            self.fail(refusal(message["code"], message["message"], message.get("stream")))
+            error = refusal(message["code"], message["message"], message.get("stream"))
+            error.details = message
+            self.fail(error)
 
     def setback(self, trouble: str) -> None:
         self.detach()
@@ -116,38 +118,3 @@ class Party(ABC):
             raise self.error
         self.news.clear()
         await self.news.wait()
-
-
-class Call(Party):
-    """One request that is safe to repeat, and its reply."""
-
-    def __init__(self, link: Link, op: str, **fields: object) -> None:
-        super().__init__(link)
-        self.reply: Payload | None = None
-        #: Whether it changes something, so that closing should wait for it.
-        self.lasting = op == "checkpoint"
-        self._op, self._fields = op, fields
-        self.join()
-
-    def ask(self) -> None:
-        self.request(self._op, **self._fields)
-
-    def receive(self, message: Payload, size: int) -> None:
-        self.reply = message
-        self.leave()
-
-    async def result(self) -> Payload:
-        while self.reply is None:
-            await self.wait()
-        return self.reply
-
-
-class Greeting(Call):
-    """A ping that never gives up by itself."""
-
-    def __init__(self, link: Link) -> None:
-        super().__init__(link, "ping")
-
-    @property
-    def needs_server(self) -> bool:
-        return False

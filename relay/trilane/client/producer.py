@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from types import TracebackType
 from typing import Final, Self
 
@@ -12,8 +12,10 @@ from trilane_protocol.limits import MAX_CHUNK_BYTES
 from trilane_protocol.states import Status
 from trilane_protocol.text import byte_decoder
 
-from .errors import Closed, TrilaneError, refusal
+from .errors import Cancelled, Closed, TrilaneError, refusal
+from .interrupter import Interrupter
 from .sender import Sender
+from .values import Input
 
 #: Bytes, and text that is too long for one chunk, are cut into chunks of this length.
 PIECE: Final = 30 << 10
@@ -35,11 +37,23 @@ class Producer:
 
     Leaving the block ends the stream and waits until everything is stored. The stream ends as
     ``completed``, as ``failed`` on an exception, or as ``cancelled`` on a cancellation or Ctrl-C.
+    If somebody cancels the stream, the block is cancelled, and raises ``Cancelled``.
     """
 
-    def __init__(self, sender: Sender, window: int, splits: bool) -> None:
+    def __init__(
+        self,
+        sender: Sender,
+        window: int,
+        splits: bool,
+        on_cancel: Callable[[float], object] | None,
+    ) -> None:
         self._sender = sender
+        self._interrupter = Interrupter()
+        #: Whether a cancel ends the block.
+        self.interruptible = on_cancel is None
+        sender.on_cancel = on_cancel or (lambda _: self._interrupter.fire())
         self._loop = sender.link.loop
+        self._in_block = False
         self._window = window
         self._splits = splits
         self._gathered: list[str] = []
@@ -68,7 +82,37 @@ class Producer:
         """How many of this producer's chunks the server has on disk."""
         return self._sender.stored
 
+    @property
+    def cancelled(self) -> bool:
+        """Whether somebody has asked this attempt to stop."""
+        return self._sender.cancelled
+
+    def cancellation(self) -> Cancelled:
+        return Cancelled(f"stream {self.stream!r} was cancelled")
+
+    async def inputs(self) -> AsyncIterator[Input]:
+        """What others send to this attempt, in order and once each, until it ends."""
+        sender = self._sender
+        if sender.inlet is None:
+            raise refusal(Code.INVALID, "pass input=True to produce()", self.stream)
+        while not sender.ending:
+            if sender.cancelled and self.interruptible and not self._in_block:
+                raise self.cancellation()
+            if taken := sender.inlet.take():
+                yield taken
+            else:
+                await sender.wait()
+
     async def __aenter__(self) -> Self:
+        await self.open()
+        self._interrupter.enter()
+        self._in_block = True
+        if self.cancelled and self.interruptible:
+            self._loop.call_soon(self._interrupter.fire)
+        return self
+
+    async def open(self) -> None:
+        """Begin, without a block that could be cancelled."""
         sender = self._sender
         if sender.id or sender.error:
             raise Closed("a producer is used once; call produce() again")
@@ -79,7 +123,6 @@ class Producer:
         except BaseException:
             sender.fail(Closed("the producer was never opened"))
             raise
-        return self
 
     async def __aexit__(
         self,
@@ -87,21 +130,25 @@ class Producer:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        await self.leave(error)
+        await self.leave(self._interrupter.leave(error))
 
     async def leave(
         self, error: BaseException | None, first: Callable[[], Awaitable[None]] | None = None
     ) -> None:
         """End as befits a block that was left with ``error``, after awaiting ``first``."""
-        if error is None or (isinstance(error, SystemExit) and not error.code):
+        sender = self._sender
+        stopped = sender.cancelled and not sender.ending
+        if stopped:
+            status = Status.CANCELLED
+        elif error is None or (isinstance(error, SystemExit) and not error.code):
             status = Status.COMPLETED
         else:
             status = (
                 Status.FAILED if isinstance(error, Exception | SystemExit) else Status.CANCELLED
             )
-        sender = self._sender
         try:
-            async with asyncio.timeout(_CANCEL_GRACE if status is Status.CANCELLED else None):
+            hurry = status is Status.CANCELLED and not isinstance(error, Exception | None)
+            async with asyncio.timeout(_CANCEL_GRACE if hurry else None):
                 if first:
                     await first()
                 await self.end(status)
@@ -115,6 +162,8 @@ class Producer:
             raise
         finally:
             sender.fail(Closed(f"the producer of {self.stream!r} has ended"))
+        if error is None and self.interruptible and (stopped or self._interrupter.fired):
+            raise self.cancellation() from None
 
     async def abandon(
         self, error: BaseException, first: Callable[[], Awaitable[None]] | None = None

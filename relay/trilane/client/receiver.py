@@ -8,9 +8,10 @@ from trilane_protocol.errors import Code
 from trilane_protocol.fields import Payload
 from trilane_protocol.states import ENDINGS, Status
 
+from .calls import Call
 from .errors import Gap, TrilaneError, refusal
 from .link import Link
-from .party import Call, Party
+from .party import Party
 
 #: Credit counts chunks, so it is granted for about this many bytes of chunks like the last ones.
 WINDOW_BYTES: Final = 4 << 20

@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Final, Literal, Self
 from weakref import WeakSet
@@ -13,71 +11,60 @@ from trilane_protocol.fields import Payload
 from trilane_protocol.states import DEFAULT_CONTENT_TYPE
 
 from .address import Address
+from .blobs import Blobs
+from .calls import Call, Greeting
 from .checks import checked
+from .commits import Commit, Committing
 from .errors import Closed, TrilaneError, Unreachable
+from .inboxes import Inboxes
+from .leases import Leases
 from .link import Link, Options
-from .party import Call, Greeting
 from .producer import Producer
 from .receiver import Receiver
+from .records import Cursors, Records
+from .registration import Registration
 from .sender import Sender
+from .steering import Steering
 from .subscription import Reading, Subscription
+from .values import Committed
 
 RETRY_FOR: Final = 60.0
 CONNECT_WITHIN: Final = 10.0
 KEEPALIVE: Final = 15.0
 WINDOW: Final = 4 << 20
-#: How long closing waits for cursors to be saved.
+#: How long closing waits for cursors to be saved, and leases given back.
 _CLOSE_GRACE: Final = 5.0
 
 
-@dataclass(frozen=True)
-class StreamInfo:
-    stream: str
-    status: str
-    exit_code: int | None
-    first_offset: int
-    next_offset: int
-    epoch: int
-    #: The latest attempt, and the offset at which it began.
-    incarnation: int
-    attempt_offset: int
-    lifecycle: str
-    content_type: str
-    meta: dict[str, Any]
-    created_at: datetime
-    updated_at: datetime
-
-    @classmethod
-    def from_wire(cls, entry: Payload) -> Self:
-        return cls(
-            entry["stream"],
-            entry["status"],
-            entry.get("exitCode"),
-            entry["firstOffset"],
-            entry["nextOffset"],
-            entry["epoch"],
-            entry["incarnation"],
-            entry["attemptOffset"],
-            entry["lifecycle"],
-            entry["contentType"],
-            entry["meta"],
-            datetime.fromtimestamp(entry["createdAt"] / 1000, UTC),
-            datetime.fromtimestamp(entry["updatedAt"] / 1000, UTC),
-        )
+async def _settle(links: list[Link]) -> None:
+    """Wait for the calls that change something. One may lead to another."""
+    while calls := [p for link in links for p in link.parties if isinstance(p, Call) and p.lasting]:
+        for call in calls:
+            call.settle()
+        for call in calls:
+            with contextlib.suppress(TrilaneError):
+                if call.lasting:
+                    await call.result()
 
 
-class Relay:
+class Relay(Steering, Committing):
     """A connection to a server, shared by any number of producers and subscriptions."""
 
     def __init__(self, options: Options, connect_within: float | None) -> None:
+        super().__init__(self._home)
+        self.records = Records(self._home)
+        self.cursors = Cursors(self._home)
+        self.blobs = Blobs(self._home)
+        self.leases = Leases(self._home)
+        self.inboxes = Inboxes(self._home)
+        self._registrations: dict[str, Registration] = {}
         self.options = options
         self._connect_within = connect_within
         #: A connection takes one subscription to a stream, so a second one opens another.
         self._links: list[Link] = []
         self._with_cursors: WeakSet[Receiver] = WeakSet()
 
-    @property
-    def _link(self) -> Link:
+    def _home(self) -> Link:
         if not self._links:
             raise Closed("the relay is not open; use it in a `with` block")
         return self._links[0]
@@ -94,7 +81,7 @@ class Relay:
         return self
 
     async def _greet(self, seconds: float) -> None:
-        link = self._link
+        link = self._link()
         try:
             async with asyncio.timeout(seconds):
                 await Greeting(link).result()
@@ -114,12 +101,11 @@ class Relay:
             for receiver in receivers:
                 receiver.fail(Closed("the relay was closed"))
                 receiver.close()
-            calls = [p for link in links for p in link.parties if isinstance(p, Call) and p.lasting]
+            while self._registrations:
+                self._registrations.popitem()[1].end()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_CLOSE_GRACE):
-                    for call in calls:
-                        with contextlib.suppress(TrilaneError):
-                            await call.result()
+                    await _settle(links)
         finally:
             await asyncio.gather(*(link.close() for link in links))
 
@@ -132,21 +118,26 @@ class Relay:
         lifecycle: Literal["long-lived", "ephemeral"] | None = None,
         incarnation: int | None = None,
         window: int = WINDOW,
+        input: bool = False,
+        on_cancel: Callable[[float], object] | None = None,
     ) -> Producer:
         """Begin an attempt at a stream. It goes after what the stream has, and fences older ones.
 
-        ``window`` is how many bytes may be unconfirmed before ``write`` waits.
+        ``window`` is how many bytes may be unconfirmed before ``write`` waits. With ``input``,
+        others can send it some. If the stream is cancelled, so is the producer's block; or instead
+        ``on_cancel`` is called in the relay's loop, with the seconds that are left to end it.
         """
         sender = Sender(
-            self._link,
+            self._link(),
             stream=stream,
             contentType=content_type,
             meta=None if meta is None else dict(meta),
             lifecycle=lifecycle,
             incarnation=incarnation,
+            input=input or None,
         )
         is_text = (content_type or DEFAULT_CONTENT_TYPE).lower().startswith("text/")
-        return Producer(sender, max(window, 1), splits=is_text)
+        return Producer(sender, max(window, 1), is_text, on_cancel)
 
     def subscribe(
         self,
@@ -186,7 +177,7 @@ class Relay:
             ]:
                 with contextlib.suppress(TrilaneError):
                     await earlier.saved()
-        link = home = self._link
+        link = home = self._link()
         if name in home.by_stream:
             self._links = [home, *(other for other in self._links[1:] if not other.failure)]
             free = [other for other in self._links if name not in other.by_stream]
@@ -199,21 +190,19 @@ class Relay:
         receiver.join()
         return receiver
 
-    async def streams(self, prefix: str = "") -> AsyncIterator[StreamInfo]:
-        """The streams whose names start with ``prefix``, by name."""
-        async for page in self.pages(prefix):
-            for entry in page:
-                yield StreamInfo.from_wire(entry)
+    async def commit(self, commit: Commit) -> Committed:
+        """All of its steps take effect, or it raises and none does."""
+        return await self._commit(commit)
 
-    async def pages(self, prefix: str = "") -> AsyncIterator[list[Payload]]:
-        """The same as ``streams``, a page at a time, with entries as they are on the wire."""
-        request = checked("list", prefix=prefix)
-        while True:
-            reply = await Call(self._link, "list", **request).result()
-            yield reply["streams"]
-            if not reply["more"]:
-                return
-            request["after"] = reply["streams"][-1]["stream"]
+    async def register(self, instance: str, capability: Mapping[str, Any] | None = None) -> None:
+        """Be listed as an agent, with the streams that this relay produces, until it closes."""
+        if earlier := self._registrations.pop(instance, None):
+            earlier.leave()
+        entry = self._registrations[instance] = Registration(
+            self._link(), instance, capability or {}
+        )
+        while not entry.confirmed:
+            await entry.wait()
 
 
 def connect(

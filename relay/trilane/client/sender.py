@@ -7,10 +7,12 @@ from typing import Final
 
 from trilane_protocol import data
 from trilane_protocol.batches import Batch, merge, pack
+from trilane_protocol.errors import Code
 from trilane_protocol.fields import Payload
 
 from .checks import checked
-from .errors import TrilaneError
+from .errors import Cancelled, Refused, TrilaneError
+from .inlet import Inlet
 from .link import Link
 from .party import Party
 
@@ -33,6 +35,10 @@ class Sender(Party):
         #: Hands in what is still being gathered, so that a failure can count it.
         self.before_failing: Callable[[], None] = lambda: None
         self.ending: Payload | None = None
+        self.inlet = Inlet(self._ack_input) if options.get("input") else None
+        #: Whether it was told to stop. ``on_cancel`` gets the seconds left.
+        self.cancelled = False
+        self.on_cancel: Callable[[float], object] = lambda _: None
         self._unacked: deque[Batch] = deque()
         #: The start of each produce frame, while the stream is open on this connection.
         self._head: bytes | None = None
@@ -62,8 +68,11 @@ class Sender(Party):
             status=status,
             exitCode=exit_code,
         )
+        if self.inlet:
+            self.inlet.acknowledge()
         self._send_ending()
         self._note_need()
+        self.news.set()
 
     def _note_need(self) -> None:
         if self.link.trouble and not self._head and not self.error:
@@ -90,10 +99,21 @@ class Sender(Party):
                 self._confirm(message["seq"])
             case "opened":
                 self._opened(message)
+            case "input" if self.inlet:
+                self.inlet.add(message)
+                self.news.set()
+            case "cancel" if not self.cancelled:
+                self.cancelled = True
+                self.link.loop.call_soon(self.on_cancel, message["grace"])
+                self.news.set()
             case "finished":
                 self._confirm(self.sent)
                 self.finished = True
                 self.leave()
+
+    def _ack_input(self, number: int) -> None:
+        if self._head:
+            self.request("ack-input", stream=self.stream, number=number)
 
     def _opened(self, message: Payload) -> None:
         if not self.stored <= message["seq"] <= self.sent:
@@ -125,6 +145,8 @@ class Sender(Party):
             self.news.set()
 
     def fail(self, error: TrilaneError) -> None:
+        if self.cancelled and isinstance(error, Refused) and error.code == Code.ENDED:
+            error = Cancelled(f"stream {self.stream!r} was cancelled, and the server has ended it")
         if not self.error:
             self.before_failing()
             for batch in self._unacked:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, Protocol
 
 from trilane_protocol.errors import Refusal
 from trilane_protocol.fields import RequestId
@@ -31,6 +31,17 @@ _TURN_COST: Final = 4 << 10
 
 _CONTROL: Final = int(Lane.CONTROL)
 _INTERACTIVE: Final = int(Lane.INTERACTIVE)
+
+
+class Source(Protocol):
+    """What takes turns in a lane."""
+
+    lane: int
+    queued: bool
+    closed: bool
+
+    def pull(self) -> bytes | None:
+        """The next thing to send. After None, or once it has cleared ``queued``, it has left."""
 
 
 class Scheduler:
@@ -89,8 +100,8 @@ class Consumer:
         self._write = write
         self._due = False
         self._control: dict[Hashable, bytes] = {}
-        self._interactive: deque[Subscription] = deque()
-        self._bulk: deque[Subscription] = deque()
+        self._interactive: deque[Source] = deque()
+        self._bulk: deque[Source] = deque()
 
     def tell(self, message: bytes, topic: Hashable = None) -> None:
         """Send on the control lane. It replaces an unsent message on the same topic, if any."""
@@ -111,7 +122,7 @@ class Consumer:
         self.counts.refusals[refusal.code] += times
         self.tell(self.dialect.refused(refusal, stream, id) * times)
 
-    def line_up(self, subscription: Subscription) -> None:
+    def line_up(self, subscription: Source) -> None:
         subscription.queued = True
         lane = self._interactive if subscription.lane == _INTERACTIVE else self._bulk
         lane.append(subscription)

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from trilane_protocol.batches import Batch
 from trilane_protocol.errors import Refusal
-from trilane_protocol.fields import RequestId
+from trilane_protocol.fields import Payload, RequestId
 from trilane_store.model import Attempt, Stream
 
 
@@ -33,3 +33,6 @@ class Dialect(Protocol):
     def ended(self, stream: Stream, lane: int) -> bytes: ...
 
     def refused(self, refusal: Refusal, stream: str | None, id: RequestId) -> bytes: ...
+
+    def extension(self, payload: Payload, id: RequestId, lane: int) -> bytes:
+        """Any other message."""

@@ -7,11 +7,11 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from trilane_protocol import jsontext
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.requests import Subscribe
+from trilane_store.cursors import Cursor, cursor_key
 from trilane_store.interface import Store
-from trilane_store.model import Change, cursor_key
+from trilane_store.model import Change
 
 from .backlog import Backlog
 from .consumer import Consumer, Scheduler
@@ -47,7 +47,7 @@ class Hub:
         self._backlog = Backlog(store, bounds.backlog)
         self._feeds: dict[str, Feed] = {}
         self._ring_bytes = 0
-        store.watch(self._committed)
+        store.watch(lambda changes, _: self._committed(changes))
 
     def statistics(self) -> Statistics:
         backlog = self._backlog
@@ -104,10 +104,10 @@ class Hub:
         record = await self._store.record(*cursor_key(request.stream, cursor))
         if record is None:
             return request
-        saved = jsontext.loads(record.value)
+        saved = Cursor.of(record)
         # If the two differ, one is not the stream's. No stream has the epoch 0.
-        epoch = saved["epoch"] if request.epoch in (None, saved["epoch"]) else 0
-        return replace(request, offset=saved["offset"], epoch=epoch)
+        epoch = saved.epoch if request.epoch in (None, saved.epoch) else 0
+        return replace(request, offset=saved.offset, epoch=epoch)
 
     async def _load(self, feed: Feed) -> None:
         try:

@@ -82,9 +82,9 @@ class Subscription:
         attempts = self.feed.attempts
         #: The next chunk to send.
         self.offset = offset
-        #: The next attempt to announce, and the number of the one whose ending was announced.
+        #: The next attempt to announce, and the ending that was announced, with its attempt.
         self._attempt = bisect_left(attempts, (offset,))
-        self._ending_told = 0
+        self._ending_told: tuple[int, Status] | None = None
         return attempts[self._attempt - 1].incarnation if self._attempt else None
 
     def _to_first_kept(self, gap: bool) -> bytes:
@@ -121,8 +121,8 @@ class Subscription:
         if self.behind and (offset == stop or not credit.remaining):
             self._backlog.release(self)
         if offset == stop:
-            if stream.status in ENDINGS and self._ending_told != stream.attempts:
-                self._ending_told = stream.attempts
+            if stream.status in ENDINGS and self._ending_told != (stream.attempts, stream.status):
+                self._ending_told = stream.attempts, stream.status
                 return self.consumer.dialect.ended(stream, self.lane)
             return None
         if not credit.remaining:
@@ -147,7 +147,11 @@ class Subscription:
         self.offset = offset = offset + batch.count
         credit.remaining -= batch.count
         # An attempt or an ending may follow the last chunk. Otherwise nothing more is due.
-        if offset == stream.next_offset > stream.attempt_offset and stream.status is _OPEN:
+        if (
+            offset == stream.next_offset
+            and self._attempt == stream.attempts
+            and stream.status is _OPEN
+        ):
             self.queued = self.behind
         return self._render(batch)
 

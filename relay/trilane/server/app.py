@@ -18,6 +18,7 @@ from trilane_store.committer import Committer
 from trilane_store.sqlite import SQLiteStore
 
 from .. import local
+from ..coordination.coordinator import Coordinator
 from ..core.hub import Hub
 from . import auth
 from .connection import Connection
@@ -97,9 +98,11 @@ async def _services(settings: Settings, metrics: Metrics) -> AsyncIterator[Servi
         store = await SQLiteStore.open(settings.data)
         stack.push_async_callback(store.close)
         committer = Committer(store, metrics.commit_seconds.observe)
-        services = Services(store, committer, Hub(store, settings.bounds))
+        coordinator = Coordinator(store, committer, settings.abandon_after)
+        services = Services(store, committer, Hub(store, settings.bounds), coordinator)
         stack.push_async_callback(services.hub.close)
         stack.push_async_callback(services.committer.close)
+        stack.push_async_callback(coordinator.close)
         stack.callback(asyncio.create_task(_sweep(services.hub)).cancel)
         stack.callback(asyncio.create_task(metrics.watch_loop()).cancel)
         try:

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import logging
 import socket
+import time
 from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any, Final, cast
@@ -199,9 +200,11 @@ class Connection(asyncio.Protocol):
             extended=websocket.subprotocol is not None,
             auto_credit=query.get("credit") == ["auto"],
             write=self._write,
+            address=self._client,
         )
 
     def _other_frame(self, session: Session, frame: Frame) -> None:
+        session.peer.seen = time.time()
         if frame.opcode is Opcode.TEXT:
             self._dismiss(Cause.PROTOCOL, Close.TEXT_MESSAGE, "send binary messages")
         elif frame.opcode is Opcode.BINARY:
@@ -310,8 +313,7 @@ class Connection(asyncio.Protocol):
 
     def _end_session(self) -> None:
         if self._session:
-            self._session.consumer.close()
-            self._session.on_relief = None
+            self._session.close()
             self._session = None
 
     def shutdown(self) -> None:

@@ -15,6 +15,7 @@ from trilane_protocol.frames import Family, Lane
 from trilane_protocol.limits import MAX_DATA_FRAME_BYTES, MAX_INTEGER
 from trilane_store.model import Attempt, Stream
 
+from ..coordination.listings import ending
 from .framing import prefix
 
 _CONTROL: Final = int(Lane.CONTROL)
@@ -43,13 +44,6 @@ def _chunk_messages(template: bytes, lane: int, batch: Batch) -> bytes:
     return b"".join([prefix(lane, _RELAY, len(text)) + text for text in texts])
 
 
-def _ending(stream: Stream) -> Payload:
-    ending: Payload = {"nextOffset": stream.next_offset, "status": stream.status}
-    if stream.exit_code is not None:
-        ending["exitCode"] = stream.exit_code
-    return ending
-
-
 def ack(stream: Stream, id: RequestId) -> bytes:
     payload = {
         "op": "ack",
@@ -59,23 +53,6 @@ def ack(stream: Stream, id: RequestId) -> bytes:
         "nextOffset": stream.next_offset,
     }
     return _message(payload, id)
-
-
-def describe(stream: Stream) -> Payload:
-    """A stream's entry in a listing."""
-    return {
-        "stream": stream.name,
-        **_ending(stream),
-        "firstOffset": stream.first_offset,
-        "epoch": stream.epoch,
-        "incarnation": stream.incarnation,
-        "attemptOffset": stream.attempt_offset,
-        "lifecycle": stream.lifecycle,
-        "contentType": stream.content_type,
-        "meta": jsontext.loads(stream.meta),
-        "createdAt": stream.created_at,
-        "updatedAt": stream.updated_at,
-    }
 
 
 class Base:
@@ -112,7 +89,7 @@ class Base:
         return _message(payload | {"count": batch.count}, None, lane)
 
     def ended(self, stream: Stream, lane: int) -> bytes:
-        return self.extension({"op": "ended", "stream": stream.name, **_ending(stream)}, None, lane)
+        return self.extension({"op": "ended", "stream": stream.name, **ending(stream)}, None, lane)
 
     def refused(self, refusal: Refusal, stream: str | None, id: RequestId) -> bytes:
         payload: Payload = {"op": "error", "code": refusal.code, "message": refusal.message}
@@ -141,7 +118,7 @@ class Extended(Base):
         self, stream: Stream, offset: int, incarnation: int | None, gap: bool
     ) -> Payload:
         payload = super()._subscribed(stream, offset, incarnation, gap)
-        payload |= {"offset": offset, "epoch": stream.epoch, **_ending(stream)}
+        payload |= {"offset": offset, "epoch": stream.epoch, **ending(stream)}
         if incarnation is not None:
             payload["incarnation"] = incarnation
         return payload

@@ -66,7 +66,7 @@ class _Parts(Collector):
         self._chunks = self._bytes = 0
         services.store.watch(self._committed)
 
-    def _committed(self, changes: Collection[Change]) -> None:
+    def _committed(self, changes: Collection[Change], written: object) -> None:
         for change in changes:
             for batch in change.batches:
                 self._chunks += batch.count

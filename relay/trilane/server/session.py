@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Final
 
-from trilane_protocol import parser
+from trilane_protocol import commands, parser
+from trilane_protocol.commands import Command
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
-from trilane_protocol.frames import Family
+from trilane_protocol.frames import Family, Lane
 from trilane_protocol.limits import MAX_INTEGER, SUBPROTOCOL
 from trilane_protocol.requests import (
     Checkpoint,
@@ -30,6 +33,9 @@ from trilane_store.errors import StoreError
 from trilane_store.interface import Store
 from trilane_store.model import Stream
 
+from ..coordination import listings
+from ..coordination.coordinator import PROCEDURE_BYTES, Coordinator
+from ..coordination.peers import ADMIN, Peer
 from ..core.consumer import Consumer
 from ..core.credit import Credit
 from ..core.hub import Hub
@@ -46,10 +52,13 @@ MAX_UNREAD_BYTES: Final = 1 << 20
 #: What a pending produce costs in memory beside its chunks, and any other request beside its meta.
 _PRODUCE_BYTES: Final = 1000
 _OTHER_BYTES: Final = 4000
-#: A listing is cut short once its entries' names and metadata pass this.
-_LISTING_BYTES: Final = 128 << 10
+#: Lookups are refused while this much waits in the interactive and bulk lanes.
+_MAX_UNSENT_BYTES: Final = 4 << 20
 
-_LISTINGS: Final = ""  # They wait in a line of their own, under a name that no stream has.
+# Lines under names that no stream has. One is for lookups. The other is for a commit that must
+# follow what waits in some streams' lines, and for all that comes after it.
+_LOOKUPS: Final = ""
+_BARRIER: Final = "\n"
 
 
 @dataclass
@@ -59,6 +68,7 @@ class Services:
     store: Store
     committer: Committer
     hub: Hub
+    coordinator: Coordinator
     #: Sessions' lookups. They outlive their connection, since accepted writes may wait behind them.
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
@@ -70,20 +80,32 @@ class Session:
         extended: bool,
         auto_credit: bool,
         write: Callable[[bytes], None],
+        address: str,
     ) -> None:
         self._services = services
         self._committer = services.committer
         self._extended = extended
         self._dialect = dialects.Extended() if extended else dialects.Base()
         self.consumer = Consumer(services.hub.scheduler, self._dialect, write)
+        self.peer = Peer(self.consumer, ADMIN, address)
+        self._coordinator = services.coordinator
+        self._coordinator.register.peers.add(self.peer)
         self._shared_credit = None
         if auto_credit or not extended:
             self._shared_credit = Credit(MAX_INTEGER if auto_credit else 0)
         #: If set, it is called whenever the session may have stopped being ``backed_up``.
         self.on_relief: Callable[[], None] | None = None
-        self._pending_bytes = 0
+        #: Of all that is not yet carried out, and of the part that is held in lines.
+        self._pending_bytes = self._held_bytes = 0
         #: By stream, the requests that wait for a lookup ahead of them.
         self._held: dict[str | None, deque[tuple[Request, int]]] = {}
+        self._workers: set[asyncio.Task[None]] = set()
+
+    def close(self) -> None:
+        """What was accepted is still carried out."""
+        self.consumer.close()
+        self.on_relief = None
+        self._coordinator.leave(self.peer)
 
     def backed_up(self) -> bool:
         """Whether the server is behind with this client's requests."""
@@ -97,48 +119,82 @@ class Session:
         return self.consumer.unread_bytes > MAX_UNREAD_BYTES
 
     def receive(self, messages: Sequence[bytes | bytearray]) -> None:
+        self.peer.seen = time.time()
+        held = self._held
         for request in parser.parse(messages):
             if type(request) is Produce:
                 size = _PRODUCE_BYTES
                 for batch in request.batches:
                     size += len(batch.body)
-                if request.stream not in self._held:
+                if not held or (request.stream not in held and _BARRIER not in held):
                     self._pending_bytes += size
                     self._committer.submit(request, size, self._produced)
                     continue
             elif isinstance(request, Refusal):
                 self.consumer.refuse(request)
                 continue
+            elif isinstance(request, Command):
+                size = PROCEDURE_BYTES + request.weight
             else:
                 size = _OTHER_BYTES + len(getattr(request, "meta", None) or b"")
             self._take(request, size)
 
+    def _is_lookup(self, request: Request) -> bool:
+        return type(request) is ListStreams or type(request) in self._coordinator.lookups
+
     def _take(self, request: Request, size: int) -> None:
-        line = _LISTINGS if isinstance(request, ListStreams) else request.stream
-        if isinstance(request, Subscribe | ListStreams) and line not in self._held:
-            self._held[line] = deque()
-            self._drop_replaced(request)
-            task = asyncio.create_task(self._work_through(line))
-            self._services.tasks.add(task)
-            task.add_done_callback(self._services.tasks.discard)
-        if line in self._held:
+        held = self._held
+        if _BARRIER in held:
+            line: str | None = _BARRIER
+        elif self._is_lookup(request):
+            line = self._line(_LOOKUPS)
+        elif isinstance(request, Command):
+            line = self._line(_BARRIER) if any(map(held.__contains__, request.streams)) else None
+        elif isinstance(request, Subscribe) and request.stream not in held:
+            # At once, or the old subscription would spend shared credit that is meant for the new.
+            self.consumer.unsubscribe(request.stream)
+            line = self._line(request.stream)
+        else:
+            line = request.stream
+        if line in held:
             self._pending_bytes += size
-            self._held[line].append((request, size))
+            self._held_bytes += size
+            held[line].append((request, size))
         else:
             self._carry_out(request, size)
 
-    async def _work_through(self, line: str | None) -> None:
+    def _line(self, name: str) -> str:
+        if name not in self._held:
+            self._held[name] = deque()
+            work = (
+                self._after(list(self._workers)) if name == _BARRIER else self._work_through(name)
+            )
+            task = asyncio.create_task(work)
+            for tasks in (self._workers, self._services.tasks):
+                tasks.add(task)
+                task.add_done_callback(tasks.discard)
+        return name
+
+    async def _work_through(self, line: str) -> None:
         held = self._held[line]
         try:
             while held:
                 request, size = held.popleft()
-                if isinstance(request, Subscribe | ListStreams):
+                if isinstance(request, Subscribe) or line == _LOOKUPS:
                     await self._look_up(request)
                 else:
                     self._carry_out(request, size)
+                self._held_bytes -= size
                 self._release(size)
         finally:
             del self._held[line]
+
+    async def _after(self, workers: list[asyncio.Task[None]]) -> None:
+        await asyncio.wait(workers)
+        for request, size in self._held.pop(_BARRIER):
+            self._take(request, size)
+            self._held_bytes -= size
+            self._release(size)
 
     def _release(self, size: int) -> None:
         self._pending_bytes -= size
@@ -146,12 +202,12 @@ class Session:
             self.on_relief()
 
     def _refuse(self, request: Request, refusal: Refusal) -> None:
-        self.consumer.refuse(refusal, request.stream, request.id)
+        self.consumer.refuse(refusal, getattr(request, "stream", None), request.id)
 
     def _reply(self, request: Request, op: str, **fields: object) -> None:
         payload: Payload = {"op": op}
-        if request.stream is not None:
-            payload["stream"] = request.stream
+        if stream := getattr(request, "stream", None):
+            payload["stream"] = stream
         self.consumer.tell(self._dialect.extension(payload | fields, request.id))
 
     # Requests that are done at once, or handed to the committer
@@ -171,10 +227,23 @@ class Session:
                 case Ping():
                     self._need_extensions()
                     self._reply(request, "pong")
-                case Presence(family=Family.REGISTER):
-                    self.consumer.tell(self._dialect.serve(request.instance, request.id))
+                case Presence():
+                    self._coordinator.register.note(self.peer, request)
+                    if request.family == Family.REGISTER:
+                        self.consumer.tell(self._dialect.serve(request.instance, request.id))
+                case Command():
+                    self._need_extensions()
+                    self._command(request, size)
         except Refusal as refusal:
             self._refuse(request, refusal)
+
+    def _command(self, request: Command, size: int) -> None:
+        self._pending_bytes += size
+        try:
+            self._coordinator.carry_out(self.peer, request, size, partial(self._release, size))
+        except Refusal:
+            self._pending_bytes -= size
+            raise
 
     def _need_extensions(self) -> None:
         """For a request whose reply is its whole effect."""
@@ -196,10 +265,14 @@ class Session:
             chunks = sum(batch.count for batch in request.batches)
             times = chunks if request.seq is None else 1
             self.consumer.refuse(outcome, request.stream, request.id, times)
-        elif self._extended:
-            # Acks are cumulative, so the latest stands for those with the same id before it.
-            topic = outcome.id, request.incarnation, request.id
-            self.consumer.tell(dialects.ack(outcome, request.id), topic)
+        else:
+            hold = self.peer.holds.get(request.stream)
+            if hold is None or hold.attempt[1] != request.incarnation:
+                self._coordinator.producers.attach(self.peer, outcome, request.id)
+            if self._extended:
+                # Acks are cumulative, so the latest stands for those with the same id before it.
+                topic = outcome.id, request.incarnation, request.id
+                self.consumer.tell(dialects.ack(outcome, request.id), topic)
         self._release(size)
 
     def _written(self, request: Open | End | Checkpoint, size: int, outcome: object) -> None:
@@ -215,6 +288,7 @@ class Session:
                     seq=stream.seq,
                     nextOffset=stream.next_offset,
                 )
+                self._coordinator.producers.attach(self.peer, stream, request.id, self._extended)
             case End(), Stream() as stream:
                 self._reply(request, "finished", nextOffset=stream.next_offset)
             case Checkpoint(cursor=cursor, offset=offset), _:
@@ -223,39 +297,35 @@ class Session:
 
     # Requests that read the store
 
-    def _drop_replaced(self, request: Subscribe | ListStreams) -> None:
-        """At once, or the old subscription would spend shared credit that is meant for the new."""
-        if request.stream is not None:
-            self.consumer.unsubscribe(request.stream)
-
-    async def _look_up(self, request: Subscribe | ListStreams) -> None:
+    async def _look_up(self, request: Request) -> None:
         if self.consumer.closed:
             return
-        self._drop_replaced(request)
-        # It must see the writes that arrived before it.
-        await self._committer.settled()
+        if isinstance(request, Subscribe):
+            self.consumer.unsubscribe(request.stream)
+        # It must see this client's earlier writes. A base producer cannot know when its own are
+        # stored, so what finds streams waits for everybody's.
+        if not isinstance(request, Command) or self._pending_bytes > self._held_bytes:
+            await self._committer.settled()
         try:
-            if isinstance(request, ListStreams):
-                await self._list(request)
-            else:
+            if isinstance(request, Subscribe):
                 credit = self._shared_credit or Credit()
                 await self._services.hub.subscribe(self.consumer, request, credit)
                 credit.grant(request.credit)
+            else:
+                await self._answer(request)
         except Refusal as refusal:
             self._refuse(request, refusal)
         except StoreError as error:
             log.error("cannot read the store: %s", error)
             self._refuse(request, error.refusal())
 
-    async def _list(self, request: ListStreams) -> None:
+    async def _answer(self, request: Request) -> None:
         self._need_extensions()
-        if self.unheeding():
-            raise Refusal(Code.LIMIT, "too many earlier replies are still unread")
-        found = await self._services.store.streams(request.prefix, request.after, request.limit + 1)
-        entries, size = [], 0
-        for stream in found[: request.limit]:
-            entries.append(dialects.describe(stream))
-            size += len(stream.name) + len(stream.meta)
-            if size > _LISTING_BYTES:
-                break
-        self._reply(request, "listed", streams=entries, more=len(entries) < len(found))
+        if self.unheeding() or self.peer.unsent() > _MAX_UNSENT_BYTES:
+            raise Refusal(Code.LIMIT, "too many earlier replies are still unread", retry=True)
+        if isinstance(request, ListStreams):
+            self._reply(request, "listed", **await listings.listing(self._services.store, request))
+        elif isinstance(request, Command):
+            found = await self._coordinator.lookups[type(request)](self.peer, request)
+            lane = Lane.BULK if isinstance(request, commands.GetBlobPart) else Lane.CONTROL
+            self.peer.tell(request.reply, found, request.id, lane)

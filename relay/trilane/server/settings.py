@@ -23,6 +23,8 @@ class Settings:
     no_auth: bool = False
     #: Seconds between pings. A peer that is silent for three of them is dropped.
     keepalive: float = 15.0
+    #: Seconds that a producer may be gone before its stream is abandoned.
+    abandon_after: float = 60.0
     max_connections: int = 20_000
     #: Only these are believed when they say whom they forward for.
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()

@@ -100,6 +100,18 @@ def for_rows(template: str, rows: Sequence[Row], row_bytes: int = 1) -> Iterator
         yield _expand(template, len(part), len(part[0])), list(chain.from_iterable(part))
 
 
+def under(prefix: str) -> tuple[str, bytes]:
+    """The bounds of the names that start with it. The upper one must be cast to text."""
+    return prefix, prefix.encode() + b"\xff"
+
+
+def page(column: str, prefix: str, after: str, limit: int) -> Statement:
+    """The end of a query for one page. With one lower bound, the index seeks straight to it."""
+    lower = ">" if after >= prefix else ">="
+    sql = f"{column} {lower} ? AND {column} < CAST(? AS TEXT) ORDER BY {column} LIMIT ?"
+    return sql, (max(after, prefix), under(prefix)[1], limit)
+
+
 def _query(connection: sqlite3.Connection, sql: str, parameters: Sequence[Any]) -> list[Row]:
     return connection.execute(sql, parameters).fetchall()
 
@@ -125,6 +137,22 @@ def _shrink(connection: sqlite3.Connection, spare: int, step: int) -> bool:
         # As a script, because it frees one page each time it is stepped.
         connection.executescript(f"PRAGMA incremental_vacuum({min(step, free - spare)})")
     return bool(free - step > spare)
+
+
+class Direct:
+    """Reads in the loop's own thread, where a few rows cost less than the trip to another."""
+
+    def __init__(self, path: Path) -> None:
+        self._connection = connect(read_only_uri(path))
+        self.close = self._connection.close
+        # It opens its files now, while there are descriptors to be had.
+        self._connection.execute("SELECT 1 FROM commits").fetchall()
+
+    async def query(self, sql: str, parameters: Sequence[Any]) -> Sequence[Row]:
+        try:
+            return self._connection.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise _translate(error) from error
 
 
 class Database(aiosqlite.Connection):

@@ -85,7 +85,7 @@ class _Copy:
                 stream.revised(epoch=0, status=Status.FAILED, incarnation=0, attempts=1)
             )
         for record in intact(old, "records", "*", records.from_row, _ignore):
-            for statement in records.statements({record[:2]: record}):
+            for statement in records.statements({record.collection: {record.id: record}}):
                 self._new.execute(*statement)
         return self._losses
 
@@ -106,8 +106,9 @@ class _Copy:
         except (Damaged, sqlite3.DatabaseError):
             if stream.attempts > 1:
                 self._losses.append(f"stream {stream.name!r}: where earlier attempts began is lost")
-            stream = replace(stream, attempts=1)
-            attempts = [signed(stream.id, 1, stream.attempt_offset, stream.incarnation, stream.key)]
+            stream = replace(stream, attempts=min(stream.attempts, 1))
+            last = signed(stream.id, 1, stream.attempt_offset, stream.incarnation, stream.key)
+            attempts = [last] * stream.attempts
         self._insert(streams.INSERT_ATTEMPTS, attempts)
         self._insert(streams.UPSERT, [streams.to_row(stream, stream.next_offset)])
 

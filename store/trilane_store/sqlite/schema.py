@@ -24,6 +24,8 @@ MIGRATIONS: Final = [
         key TEXT,
         attempts INTEGER NOT NULL,
         attempt_offset INTEGER NOT NULL,
+        takes_input INTEGER NOT NULL,
+        cancel_at INTEGER,
         lifecycle TEXT NOT NULL,
         content_type TEXT NOT NULL,
         meta BLOB NOT NULL,
@@ -31,6 +33,7 @@ MIGRATIONS: Final = [
         sealed_offset INTEGER NOT NULL,  -- chunks before this are in segments
         checksum INTEGER NOT NULL
     ) STRICT;
+    CREATE INDEX streams_by_status ON streams (status, name);
 
     CREATE TABLE attempts (
         stream INTEGER NOT NULL,

@@ -1,7 +1,7 @@
 """The store interface on SQLite.
 
 This process is the only writer, so the streams it has lately written are known from memory. One
-connection does every write and checkpoint; reads go through a second, read-only one.
+connection does every write and checkpoint; reads go through read-only ones.
 """
 
 import itertools
@@ -15,6 +15,7 @@ from typing import Final, Self
 
 from trilane_protocol.batches import Batch, merge
 from trilane_protocol.limits import MAX_INTEGER
+from trilane_protocol.states import Status
 
 from ..errors import Damaged, StoreError
 from ..interface import Snapshot, Store
@@ -23,9 +24,10 @@ from ..operations import Operation, Outcome
 from ..transaction import Needs, Transaction
 from . import folder, journal, records, schema, segments, streams
 from .checksum import Row
-from .database import Database, Statement, naming
+from .database import Database, Direct, naming, page
 from .layout import MAX_JOURNAL_BYTES, Layout, Plan
 from .lock import Lock
+from .records import Query, RecordReader
 from .snapshot import Snapshots
 
 log = logging.getLogger(__name__)
@@ -52,13 +54,6 @@ def wall_clock() -> int:
     return time.time_ns() // 1_000_000
 
 
-def _page(column: str, prefix: str, after: str, limit: int) -> Statement:
-    """The end of a query for one page. With one lower bound, the index seeks straight to it."""
-    lower = ">" if after >= prefix else ">="
-    sql = f"{column} {lower} ? AND {column} < CAST(? AS TEXT) ORDER BY {column} LIMIT ?"
-    return sql, (max(after, prefix), prefix.encode() + b"\xff", limit)
-
-
 def _intact(rows: Sequence[Row]) -> Iterator[Stream]:
     for row in rows:
         try:
@@ -69,15 +64,35 @@ def _intact(rows: Sequence[Row]) -> Iterator[Stream]:
 
 def _latest(stored: Stream, known: dict[str, Stream]) -> Stream:
     latest = known.get(stored.name, stored)
-    return latest if latest.attempts and latest.is_newer_than(stored) else stored
+    return latest if latest.epoch is not None and latest.is_newer_than(stored) else stored
 
 
-class SQLiteStore(Store):
+class _Committed(RecordReader):
+    """What procedures read. No other write is under way, so it is all that is stored."""
+
+    def __init__(self, store: "SQLiteStore", query: Query) -> None:
+        super().__init__(query)
+        self._store = store
+
+    @property
+    def now(self) -> int:
+        return self._store.now
+
+    async def stream(self, name: str) -> Stream:
+        known = self._store._known
+        if name not in known:
+            rows = await self._query(f"{streams.SELECT} WHERE name = ?", (name,))
+            known[name] = streams.from_row(rows[0]) if rows else Stream(name)
+        return known[name]
+
+
+class SQLiteStore(Store, RecordReader):
     def __init__(
         self,
         resources: AsyncExitStack,
         lock: Lock,
         snapshots: Snapshots,
+        direct: Direct,
         reader: Database,
         writer: Database,
         known: dict[str, Stream],
@@ -86,7 +101,9 @@ class SQLiteStore(Store):
         clock: Callable[[], int],
     ) -> None:
         """Use ``open``."""
-        super().__init__()
+        Store.__init__(self)
+        RecordReader.__init__(self, reader.query)
+        self._committed = _Committed(self, direct.query)
         self._resources = resources
         self._lock = lock
         self._snapshots = snapshots
@@ -133,10 +150,15 @@ class SQLiteStore(Store):
             writers.push_async_callback(writer.close)
             folder.secure_log(path)
             layout = Layout(tails, *journal.extent(rows), commits)
-            parts = lock, Snapshots(writer, file.fileno()), reader, writer, known, layout
+            direct = resources.enter_context(closing(Direct(path)))
+            parts = lock, Snapshots(writer, file.fileno()), direct, reader, writer, known, layout
             store = cls(resources.pop_all(), *parts, last_id, clock)
             store.doubtful = shutil.disk_usage(path).free < MAX_JOURNAL_BYTES
             return store
+
+    @property
+    def now(self) -> int:
+        return self._clock()
 
     def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:
         return self._snapshots.take()
@@ -154,8 +176,11 @@ class SQLiteStore(Store):
     # Writing
 
     async def write(self, operations: Sequence[Operation]) -> list[Outcome]:
-        transaction = await self._begin(Needs(operations))
-        outcomes = list(map(transaction.run, operations))
+        transaction = await self._begin(needs := Needs(operations))
+        if needs.procedures:
+            outcomes = await transaction.run_all(operations, self._committed)
+        else:
+            outcomes = list(map(transaction.run, operations))
         plan = self._layout.plan(
             self._known, transaction.changes, transaction.now, _SEALS_PER_COMMIT
         )
@@ -163,7 +188,7 @@ class SQLiteStore(Store):
             plan.last += records.statements(transaction.written)
         await self._commit(plan)
         self._known.update(transaction.streams)
-        self._announce(transaction.changes.values())
+        self._announce(transaction.changes.values(), transaction.written)
         return outcomes
 
     async def _commit(self, plan: Plan) -> None:
@@ -184,14 +209,14 @@ class SQLiteStore(Store):
         if needs.records:
             rows = await self._writer.query_for(records.SELECT_BY_KEYS, list(needs.records))
             loaded = {(row[0], row[1]): records.from_row(row) for row in rows}
-        used_keys = {}
+        used_keys = set()
         if needs.keys:
             rows = await self._writer.query_for(
                 "SELECT stream, key FROM (VALUES {}) CROSS JOIN attempts "
                 "INDEXED BY attempts_by_key ON stream = column1 AND key = column2",
                 [(known[name].id, key) for name, key in needs.keys if known[name].attempts],
             )
-            used_keys = {(row[0], row[1]): True for row in rows}
+            used_keys = {(row[0], row[1]) for row in rows}
         return Transaction(self._clock(), known, loaded, used_keys, self._new_id)
 
     def _evict(self) -> None:
@@ -224,11 +249,15 @@ class SQLiteStore(Store):
                 return streams.from_row(rows[0]) if rows else Stream(name)
         return self._known[name]
 
-    async def streams(self, prefix: str, after: str, limit: int) -> list[Stream]:
+    async def streams(
+        self, prefix: str, after: str, limit: int, status: Status | None = None
+    ) -> list[Stream]:
         known = self._known  # Eviction replaces the dictionary and leaves this one whole.
         damaged = 0
         while True:
-            sql, parameters = _page("name", prefix, after, limit + damaged)
+            sql, parameters = page("name", prefix, after, limit + damaged)
+            if status:
+                sql, parameters = f"status = ? AND {sql}", (status, *parameters)
             rows = await self._reader.query(f"{streams.SELECT} WHERE {sql}", parameters)
             listed = [_latest(stream, known) for stream in _intact(rows)]
             if len(listed) >= limit or len(rows) < limit + damaged:
@@ -278,20 +307,3 @@ class SQLiteStore(Store):
         if not rows or segments.to_batch(rows[0]).offset > offset:
             return None
         return segments.time_of(segments.stamps_of(rows[0]), offset)
-
-    async def record(self, collection: str, id: str) -> Record | None:
-        found = await self._records(collection, "id = ?", (id,))
-        return found[0] if found else None
-
-    async def records(self, collection: str, prefix: str, after: str, limit: int) -> list[Record]:
-        return await self._records(collection, *_page("id", prefix, after, limit))
-
-    async def due_records(self, collection: str, limit: int) -> list[Record]:
-        condition = "due_at <= ? ORDER BY due_at, id LIMIT ?"
-        return await self._records(collection, condition, (self._clock(), limit))
-
-    async def _records(
-        self, collection: str, condition: str, parameters: Sequence[object]
-    ) -> list[Record]:
-        sql = f"{records.SELECT} WHERE collection = ? AND {condition}"
-        return list(map(records.from_row, await self._reader.query(sql, (collection, *parameters))))

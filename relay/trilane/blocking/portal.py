@@ -1,0 +1,116 @@
+"""The way from a caller's thread to the loop's, and methods that take it."""
+
+import asyncio
+import concurrent.futures
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from itertools import chain
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from ..client.errors import Closed
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Inner = TypeVar("Inner")
+
+
+class Portal:
+    """An event loop in a daemon thread."""
+
+    def __init__(self) -> None:
+        self._stop = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, name="trilane", daemon=True)
+        #: The relay, and each producer in its block. One in another thread may outlast the relay.
+        self._users = 0
+        self._lock = threading.Lock()
+
+    def start(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._users = 1
+        self._thread.start()
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+            runner.run(self._stop.wait())
+
+    def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Wait for a coroutine's result. Ctrl-C cancels it."""
+        if self._stop.is_set() or not self._thread.is_alive():
+            coroutine.close()
+            raise Closed("the relay is not open; use it in a `with` block")
+        future = asyncio.run_coroutine_threadsafe(coroutine, self.loop)
+        try:
+            return future.result()
+        except concurrent.futures.CancelledError:
+            raise Closed("the relay was closed") from None
+        finally:
+            future.cancel()
+
+    def iterate(self, items: AsyncIterator[T]) -> Iterator[T]:
+        async def following() -> list[T]:
+            async for item in items:
+                return [item]
+            return []
+
+        while found := self.call(following()):
+            yield found[0]
+
+    def hold(self) -> None:
+        with self._lock:
+            self._users += 1
+
+    def release(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users and not self._stop.is_set():
+                self.loop.call_soon_threadsafe(self._stop.set)
+                self._thread.join()
+
+
+class Facade(Generic[Inner]):
+    """Stands for an async object."""
+
+    def __init__(self, portal: Portal, inner: Inner) -> None:
+        self._portal = portal
+        self._inner = inner
+
+
+def waits(
+    method: Callable[Concatenate[Inner, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Facade[Any], P], T]:
+    def waiting(self: Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._portal.call(method(self._inner, *args, **kwargs))
+
+    waiting.__doc__ = method.__doc__
+    return waiting
+
+
+def iterates(
+    method: Callable[Concatenate[Inner, P], AsyncIterator[T]],
+) -> Callable[Concatenate[Facade[Any], P], Iterator[T]]:
+    def iterating(self: Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        return self._portal.iterate(method(self._inner, *args, **kwargs))
+
+    iterating.__doc__ = method.__doc__
+    return iterating
+
+
+def lists(
+    method: Callable[Concatenate[Inner, P], AsyncIterator[T]],
+) -> Callable[Concatenate[Facade[Any], P], Iterator[T]]:
+    """For a listing, which waits for nothing new, so that many items can cross at a time."""
+
+    async def pages(inner: Inner, /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[list[T]]:
+        page: list[T] = []
+        async for item in method(inner, *args, **kwargs):
+            page.append(item)
+            if len(page) == 64:
+                yield page
+                page = []
+        yield page
+
+    def listing(self: Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        return chain.from_iterable(self._portal.iterate(pages(self._inner, *args, **kwargs)))
+
+    listing.__doc__ = method.__doc__
+    return listing

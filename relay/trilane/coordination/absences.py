@@ -1,0 +1,83 @@
+"""Giving up on producers that have been gone for the grace time."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice, takewhile
+from typing import Final
+
+from trilane_protocol.states import Status
+from trilane_store import rules
+from trilane_store.committer import Committer
+from trilane_store.interface import Store
+from trilane_store.operations import Procedure
+from trilane_store.view import View
+
+from .background import Background, persistently
+
+_STEP: Final = 32
+
+
+class Absences:
+    def __init__(
+        self,
+        store: Store,
+        committer: Committer,
+        background: Background,
+        grace: float,
+        attended: Callable[[str], bool],
+    ) -> None:
+        self._store = store
+        self._committer = committer
+        self._grace = grace
+        self._attended = attended
+        self._loop = asyncio.get_running_loop()
+        #: By stream, when its grace ends, soonest first.
+        self._deadlines: OrderedDict[str, float] = OrderedDict()
+        self._some = asyncio.Event()
+        background.start(self._after_start())
+        background.start(self._run())
+
+    def begin(self, name: str) -> None:
+        self._deadlines[name] = self._loop.time() + self._grace
+        self._deadlines.move_to_end(name)
+        self._some.set()
+
+    def end(self, name: str) -> None:
+        self._deadlines.pop(name, None)
+
+    async def _run(self) -> None:
+        deadlines = self._deadlines
+        while True:
+            while not deadlines:
+                self._some.clear()
+                await self._some.wait()
+            await asyncio.sleep(next(iter(deadlines.values())) - self._loop.time())
+            now = self._loop.time()
+            due = list(takewhile(lambda n: deadlines[n] <= now, islice(deadlines, _STEP)))  # noqa: B023
+            for name in due:
+                del deadlines[name]
+            await self._give_up(due)
+
+    async def _after_start(self) -> None:
+        """The producers that were there before the server stopped get the whole grace again."""
+        await asyncio.sleep(self._grace)
+        read, after = partial(self._store.streams, "", limit=_STEP, status=Status.OPEN), ""
+        while streams := await persistently(partial(read, after)):
+            await self._give_up([stream.name for stream in streams if stream.incarnation >= 0])
+            after = streams[-1].name
+
+    async def _give_up(self, names: Sequence[str]) -> None:
+        def is_missed(name: str) -> bool:
+            return not self._attended(name) and name not in self._deadlines
+
+        async def abandon(view: View) -> None:
+            for name in filter(is_missed, names):
+                stream = await view.stream(name)
+                if stream.status is Status.OPEN and stream.incarnation >= 0:
+                    status = Status.ABANDONED if stream.cancel_at is None else Status.CANCELLED
+                    view.move(stream, rules.close(stream, status, view.now))
+
+        if any(map(is_missed, names)):
+            await persistently(partial(self._committer.perform, Procedure(abandon, names)))

@@ -1,0 +1,225 @@
+"""Takes each request to its rule, and each commit to those who wait for it."""
+
+import base64
+from collections.abc import Awaitable, Callable, Collection
+from functools import partial
+from typing import Any, Final
+
+from trilane_protocol import commands as c
+from trilane_protocol.errors import Code, Refusal
+from trilane_protocol.fields import Payload
+from trilane_store import blobs
+from trilane_store.committer import Committer
+from trilane_store.interface import Store
+from trilane_store.model import Change, Written
+from trilane_store.operations import Outcome, Procedure
+from trilane_store.view import View
+
+from . import commits, cursors, inboxes, leases, listings, messages, records, releases, steering
+from .background import Background
+from .peers import Peer
+from .presence import Register
+from .producers import Producers
+from .tables import forget
+from .timers import Handler, Timer
+from .waiting import Later, Waiter, Waiting
+from .watches import Watches
+
+#: Of requests that wait, and of watches.
+MAX_STANDING: Final = 256
+#: A procedure takes about as long as storing this many bytes.
+PROCEDURE_BYTES: Final = 12 << 10
+
+_Rule = Callable[[View, Any, str], Awaitable[Any]]
+
+
+def _anybody(rule: Callable[[View, Any], Awaitable[Any]]) -> _Rule:
+    return lambda view, request, identity: rule(view, request)
+
+
+async def _put_blob_part(view: View, request: c.PutBlobPart, identity: str) -> Payload:
+    await blobs.put_part(view, f"{identity}\n{request.upload}", request.part, request.content)
+    return {"part": request.part}
+
+
+#: By request, the procedure that carries it out.
+_RULES: Final[dict[type[c.Command], _Rule]] = {
+    c.Commit: commits.commit,
+    c.PutBlobPart: _put_blob_part,
+    c.Acquire: _anybody(leases.acquire),
+    c.Renew: _anybody(leases.prolong),
+    c.Release: _anybody(releases.release),
+    c.Claim: _anybody(inboxes.claim),
+    c.Receive: _anybody(inboxes.receive),
+    c.GetReceipt: _anybody(messages.receipt),
+    c.Input: steering.send,
+    c.Cancel: _anybody(steering.cancel),
+}
+#: By collection, what is done with a record that is due, and with how many in one commit.
+_TIMERS: Final[dict[str, tuple[Handler, int]]] = {
+    leases.LEASES.name: (releases.lapse, 16),
+    messages.DELAYED.name: (inboxes.end_delay, 16),
+    messages.SENT.name: (forget, 256),
+    messages.RECEIPTS.name: (forget, 32),
+    commits.KEYS.name: (forget, 128),
+    steering.CANCELS.name: (steering.end_grace, 32),
+    steering.INPUT_CHECKS.name: (steering.check_input, 4),
+    blobs.UPLOADS: (blobs.expire, 1),
+}
+
+
+def _procedure(request: c.Command, identity: str) -> Procedure:
+    rule = _RULES[type(request)]
+
+    def run(view: View) -> Awaitable[Any]:
+        return rule(view, request, identity)
+
+    # Steering does not wait for the output that it is meant to stop. No stream has these names.
+    if isinstance(request, c.Steer):
+        return Procedure(run, [f"\n{request.stream}"], urgent=True)
+    return Procedure(run, ["\n\n" if isinstance(request, c.PutBlobPart) else "", *request.streams])
+
+
+class Coordinator:
+    def __init__(self, store: Store, committer: Committer, abandon_after: float) -> None:
+        self._store = store
+        self._committer = committer
+        self._background = Background()
+        self.register = Register(abandon_after)
+        self.producers = Producers(store, committer, self._background, abandon_after)
+        self._watches = Watches(store, self._background)
+        self._waiting = Waiting(also_deletions=[messages.QUEUED.name])
+        self._timers = {name: Timer(store, committer, name, *how) for name, how in _TIMERS.items()}
+        #: By request, what answers it from outside a commit.
+        self.lookups: dict[type, Callable[[Peer, Any], Awaitable[Payload]]] = {
+            c.GetRecord: lambda _, request: records.get(store, request),
+            c.ListRecords: lambda _, request: records.listing(store, request),
+            c.GetCursor: lambda _, request: cursors.get(store, request),
+            c.ListLeases: lambda _, request: leases.listing(store, request),
+            c.ListMessages: lambda _, request: messages.listing(store, request),
+            c.Describe: lambda _, request: listings.one(store, request),
+            c.ListAgents: lambda _, request: self.register.agents(request),
+            c.ListViewers: lambda _, request: self.register.viewers(request),
+            c.GetBlobPart: self._get_blob_part,
+            c.FinishBlob: self._finish_blob,
+        }
+        self._revised: list[Change] = []
+        self._written: list[Written] = []
+        store.watch(self._committed)
+        committer.after_group = self._spread
+
+    async def close(self) -> None:
+        for timer in self._timers.values():
+            timer.close()
+        self._committer.after_group = lambda: None
+        await self._background.close()
+
+    # Commits
+
+    def _committed(self, changes: Collection[Change], written: Written) -> None:
+        self._revised += [one for one in changes if one.stream.revision != one.before.revision]
+        if written:
+            self._written.append(written)
+
+    def _spread(self) -> None:
+        """After a group's answers, by which its producers have attached and its waiters parked."""
+        if not (self._revised or self._written):
+            return
+        revised, all_written, self._revised, self._written = self._revised, self._written, [], []
+        for change in revised:
+            self.producers.revised(change.stream)
+            self._watches.revised(change)
+        for written in all_written:
+            self._waiting.written(written)
+            self._watches.written(written)
+            self.producers.input_written(written.get(steering.INPUT.name, {}))
+            for name in written.keys() & self._timers.keys():
+                times = [r.due_at for r in written[name].values() if r and r.due_at is not None]
+                self._timers[name].plan(min(times, default=None))
+
+    # Requests
+
+    def leave(self, peer: Peer) -> None:
+        peer.gone = True
+        self.producers.leave(peer)
+        self.register.leave(peer)
+        for id in [*peer.waiters, *peer.watches]:
+            self._withdraw(peer, id)
+
+    def carry_out(
+        self, peer: Peer, request: c.Command, size: int, done: Callable[[], None]
+    ) -> None:
+        """Anything but a lookup. Calls ``done`` once it is answered or waits, unless it raises."""
+        if type(request) in _RULES:
+            self._perform(peer, request, size, done)
+            return
+        match request:
+            case c.Withdraw():
+                self._withdraw(peer, request.request)
+            case c.GoOn() if request.request in peer.watches:
+                peer.watches[request.request].asked.set()
+            case c.Watch() if not peer.gone:
+                self._check_standing(peer, request)
+                self._watches.start(peer, request)
+            case c.AckInput() if (hold := peer.holds.get(request.stream)) and hold.inbox:
+                ack = self.producers.input_acked(hold, request.number)
+                self._committer.call(ack, size, lambda _: done())
+                return
+        done()
+
+    def _check_standing(self, peer: Peer, request: c.Command) -> None:
+        if request.id is None or request.id in peer.waiters or request.id in peer.watches:
+            raise Refusal(Code.INVALID, "'id' must be given, and be this request's alone")
+        if len(peer.waiters) + len(peer.watches) >= MAX_STANDING:
+            raise Refusal(Code.LIMIT, f"a connection has up to {MAX_STANDING} waits and watches")
+
+    def _perform(self, peer: Peer, request: c.Command, size: int, done: Callable[[], None]) -> None:
+        procedure = _procedure(request, peer.identity)
+        waiter = None
+
+        def answered(outcome: Outcome) -> None:
+            if waiter and type(outcome) is Later and not waiter.withdrawn:
+                if waiter.later is None:
+                    peer.tell("waiting", {}, request.id)
+                self._waiting.park(waiter, outcome)
+                return
+            if waiter:
+                self._waiting.leave(waiter)
+                del peer.waiters[request.id]
+            outcome = outcome.answer if type(outcome) is Later else outcome
+            if isinstance(outcome, Refusal):
+                peer.consumer.refuse(outcome, getattr(request, "stream", None), request.id)
+            else:
+                peer.tell(request.reply, outcome, request.id)
+
+        def first_answered(outcome: Outcome) -> None:
+            answered(outcome)
+            done()
+
+        if isinstance(request, c.Waits) and request.wait and not peer.gone:
+            self._check_standing(peer, request)
+            waiter = Waiter(partial(self._committer.call, procedure, size, answered), answered)
+            peer.waiters[request.id] = waiter
+        self._committer.call(procedure, size, first_answered)
+
+    def _withdraw(self, peer: Peer, id: int | str | None) -> None:
+        if watch := peer.watches.pop(id, None):
+            self._watches.stop(watch)
+        elif waiter := peer.waiters.get(id):
+            waiter.withdrawn = True
+            if not waiter.trying:
+                waiter.answer(waiter.later)
+
+    async def _get_blob_part(self, peer: Peer, request: c.GetBlobPart) -> Payload:
+        if (blob := await blobs.find(self._store, request.sha256)) is None:
+            raise Refusal(Code.NOT_FOUND, "there is no blob with that SHA-256")
+        content = await blobs.read_part(self._store, blob, request.part)
+        return {"size": blob.size, "part": request.part, "data": base64.b64encode(content).decode()}
+
+    async def _finish_blob(self, peer: Peer, request: c.FinishBlob) -> Payload:
+        upload, sha256 = f"{peer.identity}\n{request.upload}", request.sha256
+        blob = await blobs.find(self._store, sha256)
+        size = blob.size if blob else await blobs.measure(self._store, upload, sha256)
+        finish = partial(blobs.finish, upload=upload, sha256=sha256, size=size)
+        await self._committer.perform(Procedure(finish))
+        return {"sha256": sha256, "size": size}

@@ -1,0 +1,66 @@
+"""A client, as coordination knows it."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from typing import TYPE_CHECKING, Final
+
+from trilane_protocol.fields import Payload, RequestId
+from trilane_protocol.frames import Lane
+
+from ..core.consumer import Consumer
+from ..core.outbox import Outbox
+
+if TYPE_CHECKING:
+    from .producers import Hold
+    from .waiting import Waiter
+    from .watches import Watch
+
+#: Whose the server's own token is.
+ADMIN: Final = "admin"
+_numbers: Final = itertools.count()
+
+
+class Peer:
+    __slots__ = (
+        "_outboxes",
+        "address",
+        "consumer",
+        "gone",
+        "holds",
+        "identity",
+        "instances",
+        "number",
+        "seen",
+        "waiters",
+        "watches",
+    )
+
+    def __init__(self, consumer: Consumer, identity: str, address: str) -> None:
+        self.number = next(_numbers)
+        self.consumer = consumer
+        self.identity = identity
+        self.address = address
+        #: When it last sent anything.
+        self.seen = time.time()
+        self.gone = False
+        #: By name, the streams that it is producing.
+        self.holds: dict[str, Hold] = {}
+        self.instances: list[str] = []
+        self.waiters: dict[RequestId, Waiter] = {}
+        self.watches: dict[RequestId, Watch] = {}
+        self._outboxes: dict[Lane, Outbox] = {}
+
+    def tell(self, op: str, payload: Payload, id: RequestId, lane: Lane = Lane.CONTROL) -> None:
+        message = self.consumer.dialect.extension({"op": op, **payload}, id, lane)
+        if lane is Lane.CONTROL:
+            self.consumer.tell(message)
+            return
+        if lane not in self._outboxes:
+            self._outboxes[lane] = Outbox(self.consumer, lane)
+        self._outboxes[lane].put(message)
+
+    def unsent(self) -> int:
+        """The bytes that wait in its interactive and bulk lanes."""
+        return sum(outbox.size for outbox in self._outboxes.values())

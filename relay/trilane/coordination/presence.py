@@ -1,0 +1,120 @@
+"""Who is here. It is kept in memory, since clients register anew on each connection."""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Final, TypeVar
+
+from trilane_protocol import commands, jsontext
+from trilane_protocol.errors import Code, Refusal
+from trilane_protocol.fields import Payload
+from trilane_protocol.frames import Family, Lane
+from trilane_protocol.requests import Presence
+
+from ..core.subscription import Subscription
+from .paging import page
+from .peers import Peer
+
+T = TypeVar("T")
+
+MAX_INSTANCES: Final = 1000
+_STREAMS_SHOWN: Final = 100
+
+
+@dataclass
+class _Agent:
+    peer: Peer
+    capability: bytes
+    #: Once its connection is lost: when it will be forgotten.
+    expiry: asyncio.TimerHandle | None = None
+
+
+async def _page(
+    key: str, items: Mapping[str, T], describe: Callable[[str, T], Payload], request: commands.Paged
+) -> Payload:
+    names = sorted(name for name in items if name.startswith(request.prefix))
+
+    async def read(after: str, count: int) -> list[tuple[str, T]]:
+        start = bisect_right(names, after)
+        return [(name, items[name]) for name in names[start : start + count]]
+
+    async def entry(item: tuple[str, T]) -> tuple[str, Payload, int]:
+        found = describe(*item)
+        return item[0], found, len(jsontext.dumps(found))
+
+    return await page(key, read, entry, request.after, request.limit)
+
+
+class Register:
+    def __init__(self, grace: float) -> None:
+        self.peers: set[Peer] = set()
+        self._agents: dict[str, _Agent] = {}
+        self._grace = grace
+
+    def note(self, peer: Peer, request: Presence) -> None:
+        name, agent = request.instance, self._agents.get(request.instance)
+        if agent and agent.peer.identity != peer.identity:
+            raise Refusal(Code.FORBIDDEN, f"the instance {name!r} belongs to another identity")
+        if request.family == Family.HEARTBEAT:
+            return  # Like all that a peer sends, it has counted as a sign of life.
+        full = len(peer.instances) >= MAX_INSTANCES and name not in peer.instances
+        if full and request.family == Family.REGISTER:
+            raise Refusal(Code.LIMIT, f"a connection has up to {MAX_INSTANCES} instances")
+        if agent:
+            self._forget(name)
+        if request.family == Family.REGISTER:
+            self._agents[name] = _Agent(peer, request.capability)
+            peer.instances.append(name)
+            if peer.gone:
+                self.leave(peer)
+
+    def _forget(self, name: str) -> None:
+        agent = self._agents.pop(name)
+        agent.peer.instances.remove(name)
+        if agent.expiry:
+            agent.expiry.cancel()
+
+    def leave(self, peer: Peer) -> None:
+        """Its instances stay its identity's for the grace time, in which it may come back."""
+        self.peers.discard(peer)
+        call_later = asyncio.get_running_loop().call_later
+        for name in peer.instances:
+            agent = self._agents[name]
+            agent.expiry = agent.expiry or call_later(self._grace, self._forget, name)
+
+    async def agents(self, request: commands.ListAgents) -> Payload:
+        def describe(name: str, agent: _Agent) -> Payload:
+            return {
+                "instance": name,
+                "identity": agent.peer.identity,
+                "address": agent.peer.address,
+                "connected": not agent.peer.gone,
+                "lastSeen": int(1000 * agent.peer.seen),
+                "capability": jsontext.loads(agent.capability),
+                "streams": list(islice(agent.peer.holds, _STREAMS_SHOWN)),
+            }
+
+        return await _page("agents", self._agents, describe, request)
+
+    async def viewers(self, request: commands.ListViewers) -> Payload:
+        def describe(_: str, viewer: tuple[Peer, Subscription]) -> Payload:
+            peer, subscription = viewer
+            stream = subscription.feed.stream
+            return {
+                "stream": stream.name,
+                "identity": peer.identity,
+                "address": peer.address,
+                "lane": Lane(subscription.lane).name.lower(),
+                "offset": subscription.offset,
+                "lag": stream.next_offset - subscription.offset,
+            }
+
+        viewers = {
+            f"{name}\n{peer.number}": (peer, subscription)
+            for peer in self.peers
+            for name, subscription in peer.consumer.subscriptions.items()
+            if name.startswith(request.prefix)
+        }
+        return await _page("viewers", viewers, describe, request)

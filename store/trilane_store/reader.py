@@ -1,0 +1,27 @@
+"""What can be read both of a store and from within its commit."""
+
+from abc import ABC, abstractmethod
+
+from .model import Record, Stream
+
+
+class Reader(ABC):
+    @property
+    @abstractmethod
+    def now(self) -> int:
+        """The store's time."""
+
+    @abstractmethod
+    async def stream(self, name: str) -> Stream:
+        """The stream of that name, whose status is ``absent`` if there is none."""
+
+    @abstractmethod
+    async def record(self, collection: str, id: str) -> Record | None: ...
+
+    @abstractmethod
+    async def records(self, collection: str, prefix: str, after: str, limit: int) -> list[Record]:
+        """The records under a prefix whose ids come after ``after``, in code point order."""
+
+    @abstractmethod
+    async def earliest(self, collection: str, prefix: str, limit: int) -> list[Record]:
+        """The records under a prefix that have a ``due_at``, by that and then by id."""

@@ -1,0 +1,90 @@
+"""What a procedure sees: the store, with the commit's earlier writes and its own on top."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Final
+
+from trilane_protocol.batches import Batch
+
+from .model import Change, Record, Stream, Written
+from .reader import Reader
+
+if TYPE_CHECKING:
+    from .transaction import Transaction
+
+_BY_ID: Final = attrgetter("id")
+_BY_RANK: Final = attrgetter("due_at", "id")
+
+
+class View(Reader):
+    def __init__(self, transaction: Transaction, stored: Reader) -> None:
+        #: Its own writes, which the transaction takes over unless it is refused.
+        self.changes: list[Change] = []
+        self.written: Written = {}
+        self._streams: dict[str, Stream] = {}
+        self._transaction = transaction
+        self._stored = stored
+
+    @property
+    def now(self) -> int:
+        return self._transaction.now
+
+    async def stream(self, name: str) -> Stream:
+        found = self._streams.get(name) or self._transaction.streams.get(name)
+        return found or await self._stored.stream(name)
+
+    def move(self, before: Stream, after: Stream, batches: Sequence[Batch] = ()) -> Stream:
+        """Write what one of the rules made of a stream."""
+        if after is before:
+            return after
+        change = self._transaction.change(before, after, batches)
+        self.changes.append(change)
+        self._streams[after.name] = change.stream
+        return change.stream
+
+    def put(
+        self, collection: str, id: str, value: bytes, due_at: int | None = None, version: int = 1
+    ) -> None:
+        self.written.setdefault(collection, {})[id] = Record(collection, id, version, value, due_at)
+
+    def delete(self, collection: str, id: str) -> None:
+        self.written.setdefault(collection, {})[id] = None
+
+    async def record(self, collection: str, id: str) -> Record | None:
+        for layer in (self.written, self._transaction.written):
+            if collection in layer and id in layer[collection]:
+                return layer[collection][id]
+        return await self._stored.record(collection, id)
+
+    def _pending(self, collection: str, prefix: str) -> dict[str, Record | None]:
+        return {
+            id: record
+            for layer in (self._transaction.written, self.written)
+            for id, record in layer.get(collection, {}).items()
+            if id.startswith(prefix)
+        }
+
+    async def records(self, collection: str, prefix: str, after: str, limit: int) -> list[Record]:
+        pending = self._pending(collection, prefix)
+        stored = await self._stored.records(collection, prefix, after, limit + len(pending))
+        if not pending:
+            return stored
+        found = [record for record in stored if record.id not in pending]
+        found += [record for record in pending.values() if record and record.id > after]
+        return sorted(found, key=_BY_ID)[:limit]
+
+    async def earliest(self, collection: str, prefix: str, limit: int) -> list[Record]:
+        pending = self._pending(collection, prefix)
+        # Workers that share a commit all ask this, and each must look past what the others took.
+        asked, stored = self._transaction.ranked.get((collection, prefix), (0, []))
+        while (
+            len(found := [r for r in stored if r.id not in pending]) < limit
+            and len(stored) == asked
+        ):
+            asked = max(2 * asked, limit, 4)
+            stored = await self._stored.earliest(collection, prefix, asked)
+            self._transaction.ranked[collection, prefix] = asked, stored
+        found += [record for record in pending.values() if record and record.due_at is not None]
+        return sorted(found, key=_BY_RANK)[:limit]

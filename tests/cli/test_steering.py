@@ -1,0 +1,141 @@
+import json
+import os
+import signal
+import sys
+import termios
+
+import psutil
+import pytest
+
+from tests.support.clock import wait_until
+from tests.support.processes import TRILANE, ServerProcess, fails, spawn, succeeds, trilane
+from tests.support.terminal import read_until
+
+
+def listing(*arguments):
+    return list(map(json.loads, succeeds(*arguments, "--json").stdout.splitlines()))
+
+
+def run(script, *options):
+    return spawn("run", "--stream", "s", *options, "--", "sh", "-c", script)
+
+
+def shows(process, pattern):
+    return read_until(process.stdout.fileno(), pattern)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_run_takes_input_only_if_it_is_allowed(process):
+    with run("echo ready; read a; echo got $a") as running:
+        shows(running, b"ready")
+        assert "--allow-input" in fails("send", "s", "hello")
+        assert "takes no input" in fails("attach", "s")
+    with run("echo ready; read a; read b; read c; echo got $a $b $c", "--allow-input") as running:
+        shows(running, b"ready")
+        running.stdin.write(b"local\n")
+        shows(running, b"local")
+        succeeds("send", "s", "h", "--no-newline")
+        process.crash()
+        succeeds("send", "s", "é")
+        succeeds("send", "s", "-", input=b"\xff\n")
+        shows(running, b"got local h\xc3\xa9 \xff")
+        assert running.wait(30) == 0
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        ("sleep 600 & echo child $!; wait", 143),
+        ("trap '' TERM; sleep 600 & echo child $!; wait", 137),
+        ("(trap '' TERM HUP; exec sh -c 'echo child $$; exec sleep 600') & wait", 143),
+        ("trap 'exit 0' TERM; yes & echo child $!; wait", 0),
+    ],
+    ids=["obeys", "ignores", "its child ignores", "floods and exits 0"],
+)
+def test_cancel_ends_the_whole_process_group(process, script, code):
+    with run(script) as running:
+        child = int(shows(running, rb"child (\d+)\s")[1])
+        with spawn("cancel", "s", "--grace", "3") as cancel:
+            running.communicate(timeout=30)
+            assert (running.returncode, cancel.wait(30)) == (code, 0)
+    wait_until(lambda: is_gone(child))
+    assert [(s["status"], s["exitCode"]) for s in listing("ls")] == [("cancelled", code)]
+
+
+def test_cancel_stops_a_pipe_and_says_what_it_finds(process):
+    with spawn("pipe", "s") as pipe, spawn("tail", "s") as tail:
+        pipe.stdin.write(b"so far")
+        shows(tail, b"so far")
+        succeeds("cancel", "s")
+        assert (pipe.wait(30), tail.wait(30)) == (1, 0)
+        assert b"was cancelled" in pipe.stderr.read()
+    succeeds("pipe", "done")
+    assert b"has ended as completed" in succeeds("cancel", "done").stderr
+    assert "no such stream" in fails("cancel", "none")
+
+
+def test_13_tail_fails_once_a_killed_producer_is_given_up(tmp_path, monkeypatch):
+    with ServerProcess(tmp_path / "data", "--abandon-after", "0.3") as server:
+        monkeypatch.setenv("TRILANE_URL", server.url)
+        with spawn("pipe", "s") as pipe, spawn("tail", "s") as tail:
+            pipe.stdin.write(b"so far")
+            shows(tail, b"so far")
+            pipe.kill()
+            assert (tail.wait(30), b"abandoned" in tail.stderr.read()) == (1, True)
+        assert "abandoned" in fails("tail", "s")
+        assert [s["stream"] for s in listing("ls", "--status", "abandoned")] == ["s"]
+        assert listing("ls", "--status", "open") == listing("ls", "--meta", "a=1") == []
+
+
+def test_attach_types_resizes_and_detaches(process):
+    script = "echo ready; while read word; do echo $word: $(stty size); done"
+    near, far = os.openpty()
+    termios.tcsetwinsize(far, (31, 101))
+    before = termios.tcgetattr(far)
+    # A session of its own, with this terminal as its controlling one.
+    own = (
+        sys.executable,
+        "-c",
+        "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])",
+    )
+    with run(script, "--allow-input") as running:
+        shows(running, b"ready")
+        for leave in (b"\x1d", b"\x04"):
+            with spawn("attach", "s", "--last", "0", command=(*own, *TRILANE), stdin=far) as attach:
+                wait_until(lambda: termios.tcgetattr(far) != before)
+                wait_until(lambda: listing("agents", "--viewers"))
+                termios.tcsetwinsize(far, (size := 40 + leave[0], 120))
+                attach.send_signal(signal.SIGWINCH)
+                os.write(near, b"size\r")
+                read_until(near, rb"size: %d 120" % size)
+                os.write(near, leave)
+                read_until(near, b"detached" if leave == b"\x1d" else b"ended as completed")
+                assert attach.wait(30) == 0
+            assert termios.tcgetattr(far) == before
+            wait_until(lambda: not listing("agents", "--viewers"))
+        assert running.wait(30) == 0
+    os.close(near)
+    os.close(far)
+
+
+def test_tail_follows_a_prefix_with_whole_labelled_lines(process):
+    succeeds("pipe", "job/a", input=b"old 1\nold 2\n")
+    succeeds("pipe", "other", input=b"never\n")
+    with spawn("tail", "--prefix", "job/") as tail, spawn("pipe", "job/b") as pipe:
+        shows(tail, rb"\Ajob/a \| old 1\njob/a \| old 2\n")
+        pipe.stdin.write(b"unfinished")
+        shows(tail, rb"\Ajob/b \| unfinished")
+        process.crash()
+        succeeds("pipe", "job/a", input=b"a retry \xff\n")
+        shows(tail, rb"\A\njob/a \| a retry \xff\n")
+        pipe.stdin.write(b" line\n")
+        shows(tail, rb"\Ajob/b \|  line\n")
+    printed = succeeds("tail", "--prefix", "job/", "--no-follow", "--last", "1").stdout
+    assert sorted(printed.splitlines()) == [b"job/a | a retry \xff", b"job/b |  line"]
+    assert trilane("tail", "job/a", "--prefix", "job/").returncode == 2

@@ -1,0 +1,13 @@
+import pytest
+
+
+@pytest.fixture
+async def relay(server):
+    async with server.relay() as connected:
+        yield connected
+
+
+@pytest.fixture
+async def other(server):
+    async with server.relay() as connected:
+        yield connected

@@ -1,0 +1,22 @@
+async def listed(items):
+    return [item async for item in items]
+
+
+async def texts(relay, stream):
+    return [chunk.text async for chunk in relay.subscribe(stream, follow=False)]
+
+
+async def status(server, stream):
+    return (await server.services.store.stream(stream)).status
+
+
+def waiting(server):
+    peers = server.services.coordinator.register.peers
+    return sum(bool(waiter.later) for peer in peers for waiter in peer.waiters.values())
+
+
+async def becomes(server, stream, wanted):
+    async with server.relay() as relay:
+        async for info in relay.watch(stream):
+            if (info.stream, info.status) == (stream, wanted):
+                return
