@@ -5,7 +5,11 @@ import random
 import socket
 import sys
 import time
+from collections.abc import Sequence
 from subprocess import PIPE
+
+from trilane import connect
+from trilane_store.committer import HURRY_SECONDS
 
 from . import texts
 from .meter import Figures, Meter, percentiles
@@ -72,15 +76,39 @@ async def stalled(system: Trilane, scale: float) -> Figures:
     return {"growth": (peak - before) / 1e6}
 
 
-async def ping_under_load(system: Trilane, scale: float) -> Figures:
+async def _probe(system: Trilane, *module: str) -> asyncio.subprocess.Process:
+    return await asyncio.create_subprocess_exec(
+        sys.executable, "-m", *module, stdin=PIPE, stdout=PIPE, env=system.environment()
+    )
+
+
+async def cancel_of_a_flood(system: Trilane, scale: float) -> Figures:
+    flooder, waits = await _probe(system, "bench.steerers", "flood"), []
+    try:
+        async with connect(system.url, token=system.token) as relay:
+            for _ in range(max(int(100 * scale), 2)):
+                # The server commits less at a time after a cancel, which would help the next.
+                await asyncio.sleep(HURRY_SECONDS)
+                flooder.stdin.write(b"\n")
+                await flooder.stdout.readline()
+                await asyncio.sleep(random.uniform(0.05, 0.1))
+                asked = time.monotonic()
+                await relay.cancel("flood", wait=False)
+                waits.append(float(await flooder.stdout.readline()) - asked)
+    finally:
+        flooder.kill()
+        await flooder.wait()
+    return percentiles(waits)
+
+
+async def under_load(system: Trilane, scale: float, probe: Sequence[str]) -> Figures:
+    """The latencies that a probe prints, during a firehose and a replay."""
     chunks = texts.chunks(int(3_000_000 * scale), 100)
     old = await Hose(system, "old", chunks, 100).prepare()
     await old.pour()
     live = await Hose(system, "live", chunks, 100).prepare()
     watching = await live.watch()
-    pinger = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "bench.pinger"), stdin=PIPE, stdout=PIPE, env=system.environment()
-    )
+    pinger = await _probe(system, *probe)
     try:
         await pinger.stdout.readline()
         with Meter(system) as meter:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from . import capacity, clients, commands, isolation, paced, throughput
+from . import capacity, clients, commands, isolation, paced, queues, throughput
 from .meter import Figures
 from .systems.nats import Nats
 from .systems.redis import Redis
@@ -135,7 +135,42 @@ WORKLOADS = [
     _firehose("2KB", 100_000, 2000, "source"),
     _firehose("30KB", 10_000, 30_000, "log"),
     _firehose("1MB", 300, 1_000_000, "source"),
-    Workload("ping", isolation.ping_under_load, [Figure("p99", "ms at p99", at_most(10))]),
+    Workload(
+        "claim-and-ack",
+        partial(queues.claim_and_ack, count=20_000, limit=1),
+        [_rate(times(2, Redis), "messages/s")],
+        (Trilane, Redis),
+    ),
+    Workload(
+        "claim-and-ack-100",
+        partial(queues.claim_and_ack, count=200_000, limit=100),
+        [_rate(times(2, Redis), "messages/s")],
+        (Trilane, Redis),
+    ),
+    Workload(
+        "idle-inboxes",
+        queues.idle_inboxes,
+        [
+            Figure("claim", "ms for a claim"),
+            Figure("idle_ratio", "with 100,000 idle / with 100", _NO_WORSE),
+            Figure("other_ratio", "with 100,000 more waiting elsewhere / with 100", _NO_WORSE),
+        ],
+    ),
+    Workload(
+        "cancel",
+        isolation.cancel_of_a_flood,
+        [Figure("p50", "ms at p50"), Figure("p99", "ms at p99", at_most(50))],
+    ),
+    Workload(
+        "keystroke",
+        partial(isolation.under_load, probe=["bench.steerers", "keystrokes"]),
+        [Figure("p50", "ms at p50", at_most(10)), Figure("p99", "ms at p99")],
+    ),
+    Workload(
+        "ping",
+        partial(isolation.under_load, probe=["bench.pinger"]),
+        [Figure("p99", "ms at p99", at_most(10))],
+    ),
     Workload("overtaking", isolation.overtaking, [Figure("slowest", "ms at worst", at_most(300))]),
     Workload("stalled", isolation.stalled, [Figure("growth", "MB more memory", at_most(100))]),
     Workload("idle", capacity.idle, [Figure("each", "KB per connection", at_most(25))]),

@@ -20,7 +20,7 @@ def _bulk(word: bytes) -> bytes:
     return b"$%d\r\n%b\r\n" % (len(word), word)
 
 
-def _array(*words: bytes) -> bytes:
+def array(*words: bytes) -> bytes:
     return b"*%d\r\n%b" % (len(words), b"".join(map(_bulk, words)))
 
 
@@ -31,13 +31,13 @@ def _id(count: int) -> bytes:
 class _Greeter(Connection):
     def connection_made(self, transport) -> None:
         super().connection_made(transport)
-        self.write(_array(b"PING"))
+        self.write(array(b"PING"))
 
     def parse(self, data: bytes) -> int:
         if data.startswith(b"+PONG"):
             self.ready.set_result(None)
         else:  # It is still loading its log.
-            self.ready.get_loop().call_later(0.01, self.write, _array(b"PING"))
+            self.ready.get_loop().call_later(0.01, self.write, array(b"PING"))
         return len(data)
 
 
@@ -149,7 +149,7 @@ class Redis(System):
 
     def expect(self, chunks: Sequence[str]) -> Expected:
         numbered = enumerate(chunks, 1)
-        return Expected([b"*2\r\n" + _id(n) + _array(b"d", c.encode()) for n, c in numbered])
+        return Expected([b"*2\r\n" + _id(n) + array(b"d", c.encode()) for n, c in numbered])
 
     async def producer(self, streams: Sequence[str]) -> Producer:
         return await self._open(Producer(self, streams))

@@ -31,7 +31,7 @@ _SMALL_BYTES: Final = 256 << 10
 _GROUP_BYTES: Final = 1400 << 10
 #: For a while after somebody has steered, groups are this small, so that the answer is quick too.
 _HURRIED_BYTES: Final = 96 << 10
-_HURRY_SECONDS: Final = 3.0
+HURRY_SECONDS: Final = 1.0
 _PROCEDURE_BYTES: Final = 64 << 10
 _TIDY_AFTER_IDLE: Final = 5.0
 #: A store that has failed is tried this often, with more than a group, since a nearly full disk
@@ -89,7 +89,7 @@ class Committer:
     def call(self, procedure: Procedure, size: int, done: Callable[[Outcome], None]) -> None:
         self._awaited = True
         if procedure.urgent:
-            self._hurry_until = self._loop.time() + _HURRY_SECONDS
+            self._hurry_until = self._loop.time() + HURRY_SECONDS
         self.submit(procedure, size, lambda _, __, outcome: done(outcome))
 
     async def perform(self, procedure: Procedure, size: int = _PROCEDURE_BYTES) -> Any:

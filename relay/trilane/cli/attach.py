@@ -51,8 +51,8 @@ def _type(relay: blocking.Relay, name: str, news: int, keyboard: bool) -> bool:
         numbers = os.read(news, 256) if news in readable else b""
         if 0 in numbers:
             return True
-        if keyboard and size != (size := console.size()):
-            relay.resize(name, *size)
+        if keyboard and size != console.size():
+            relay.resize(name, *(size := console.size()))
         if STDIN in readable:
             if not (keys := os.read(STDIN, 1 << 14)):
                 sources.remove(STDIN)
