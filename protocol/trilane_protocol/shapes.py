@@ -23,5 +23,7 @@ class Shape(Struct, kw_only=True, rename="camel"):
     def __post_init__(self) -> None:
         for field, check in self.checks.items():
             if (value := getattr(self, field)) is not None:
-                key = self.__struct_encode_fields__[self.__struct_fields__.index(field)]
+                key = field
+                if "_" in field:
+                    key = self.__struct_encode_fields__[self.__struct_fields__.index(field)]
                 check({key: value}, key)

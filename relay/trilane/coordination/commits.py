@@ -1,6 +1,6 @@
 """A commit: steps of which all take effect or none, and its entry in the one log of them all."""
 
-from typing import Final
+from typing import Final, get_args
 
 from msgspec import Struct
 
@@ -17,8 +17,12 @@ from .leases import Lease
 from .tables import Table, after_a_week
 
 LOG: Final = "$commits"
-#: The fields of a step that say what it touched. Content stays out of the log.
-_PLACES: Final = ("stream", "cursor", "collection", "record", "inbox", "number")
+#: By step, its name and the fields that say what it touched. Content stays out of the log.
+_NAMES: Final = ("stream", "cursor", "collection", "record", "inbox", "number")
+_PLACES: Final = {
+    kind: (kind.__struct_config__.tag, [name for name in kind.__struct_fields__ if name in _NAMES])
+    for kind in get_args(steps.Step)
+}
 
 
 class _First(Struct):
@@ -59,10 +63,9 @@ async def _log(view: View, request: commands.Commit, identity: str, results: lis
         if value is not None:
             entry[name] = value
     entry["steps"] = [
-        {"do": step.__struct_config__.tag}
-        | {name: getattr(step, name) for name in step.__struct_fields__ if name in _PLACES}
-        | result
+        {"do": do, **{name: getattr(step, name) for name in names}, **result}
         for step, result in zip(request.steps, results, strict=True)
+        for do, names in [_PLACES[type(step)]]
     ]
     log, batches = await view.stream(LOG), pack(0, [jsontext.dumps(entry).decode() + "\n"])
     view.move(log, *rules.append(log, batches, None, "application/x-ndjson", view.now))

@@ -25,6 +25,12 @@ from .waiting import Later
 READY: Final = "ready-inboxes"
 INTERRUPTED: Final = "interrupted-inboxes"
 _SET_ASIDE: Final = (MessageState.POISONED, MessageState.IN_DOUBT)
+#: By step, the states that a message may be in.
+_SETTLES: Final = {
+    steps.Ack: (MessageState.QUEUED, *_SET_ASIDE),
+    steps.Retry: (MessageState.QUEUED,),
+    steps.Requeue: _SET_ASIDE,
+}
 #: Few enough to be acked in one commit, with as many other steps.
 _MOST_HANDED: Final = MAX_STEPS // 2
 
@@ -53,12 +59,7 @@ async def settle(view: View, step: steps.MessageStep, claims: dict[str, Lease]) 
     state, message = await messages.find(view, inbox, step.number)
     if message is None:
         raise Refusal(Code.NOT_FOUND, f"inbox {inbox!r} has no message {step.number}")
-    allowed = {
-        steps.Ack: (MessageState.QUEUED, *_SET_ASIDE),
-        steps.Retry: (MessageState.QUEUED,),
-        steps.Requeue: _SET_ASIDE,
-    }
-    if state not in allowed[type(step)]:
+    if state not in _SETTLES[type(step)]:
         raise Refusal(Code.CONFLICT, f"message {step.number} is {state}", state=state)
     if state is MessageState.QUEUED:
         if (claim := claims.get(CLAIM_PREFIX + inbox)) is None:
@@ -100,7 +101,7 @@ async def _hand_over(view: View, inbox: str, claim: Lease, limit: int) -> list[P
     handed: list[Message] = []
     size, limit, after = 0, min(limit, _MOST_HANDED), ""
     while len(handed) < limit:
-        count = min(limit - len(handed), 32)
+        count = min(limit - len(handed), 4 * len(handed) + 8)
         records = await view.records(QUEUED.name, prefix_of(inbox), after, count)
         for record in records:
             message, after = QUEUED.value(record), record.id

@@ -60,7 +60,7 @@ def connect(location: str | Path) -> sqlite3.Connection:
     return connection
 
 
-def _translate(error: sqlite3.Error) -> StoreError:
+def translate(error: sqlite3.Error) -> StoreError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
     return (Damaged if damaged else StoreError)(str(error))
@@ -73,7 +73,7 @@ def naming(name: object, advice: str = "") -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
-            if isinstance(failure := _translate(error), Damaged):
+            if isinstance(failure := translate(error), Damaged):
                 raise failure from error
             if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
                 raise StoreError("the disk that is being written to is full") from error
@@ -139,22 +139,6 @@ def _shrink(connection: sqlite3.Connection, spare: int, step: int) -> bool:
     return bool(free - step > spare)
 
 
-class Direct:
-    """Reads in the loop's own thread, where a few rows cost less than the trip to another."""
-
-    def __init__(self, path: Path) -> None:
-        self._connection = connect(read_only_uri(path))
-        self.close = self._connection.close
-        # It opens its files now, while there are descriptors to be had.
-        self._connection.execute("SELECT 1 FROM commits").fetchall()
-
-    async def query(self, sql: str, parameters: Sequence[Any]) -> Sequence[Row]:
-        try:
-            return self._connection.execute(sql, parameters).fetchall()
-        except sqlite3.Error as error:
-            raise _translate(error) from error
-
-
 class Database(aiosqlite.Connection):
     """Each call is one trip to the connection's thread, which so never waits on a busy loop."""
 
@@ -180,7 +164,7 @@ class Database(aiosqlite.Connection):
         try:
             result: T = await self._execute(function, self._conn, *arguments)  # type: ignore[no-untyped-call]
         except sqlite3.Error as error:
-            raise _translate(error) from error
+            raise translate(error) from error
         except UnicodeDecodeError as error:
             raise Damaged("the schema is unreadable") from error
         return result

@@ -24,10 +24,11 @@ from ..operations import Operation, Outcome
 from ..transaction import Needs, Transaction
 from . import folder, journal, records, schema, segments, streams
 from .checksum import Row
-from .database import Database, Direct, naming, page
+from .committed import Committed
+from .database import Database, naming, page
 from .layout import MAX_JOURNAL_BYTES, Layout, Plan
 from .lock import Lock
-from .records import Query, RecordReader
+from .records import RecordReader
 from .snapshot import Snapshots
 
 log = logging.getLogger(__name__)
@@ -67,32 +68,13 @@ def _latest(stored: Stream, known: dict[str, Stream]) -> Stream:
     return latest if latest.epoch is not None and latest.is_newer_than(stored) else stored
 
 
-class _Committed(RecordReader):
-    """What procedures read. No other write is under way, so it is all that is stored."""
-
-    def __init__(self, store: "SQLiteStore", query: Query) -> None:
-        super().__init__(query)
-        self._store = store
-
-    @property
-    def now(self) -> int:
-        return self._store.now
-
-    async def stream(self, name: str) -> Stream:
-        known = self._store._known
-        if name not in known:
-            rows = await self._query(f"{streams.SELECT} WHERE name = ?", (name,))
-            known[name] = streams.from_row(rows[0]) if rows else Stream(name)
-        return known[name]
-
-
 class SQLiteStore(Store, RecordReader):
     def __init__(
         self,
         resources: AsyncExitStack,
         lock: Lock,
         snapshots: Snapshots,
-        direct: Direct,
+        committed: Committed,
         reader: Database,
         writer: Database,
         known: dict[str, Stream],
@@ -103,7 +85,7 @@ class SQLiteStore(Store, RecordReader):
         """Use ``open``."""
         Store.__init__(self)
         RecordReader.__init__(self, reader.query)
-        self._committed = _Committed(self, direct.query)
+        self._committed = committed
         self._resources = resources
         self._lock = lock
         self._snapshots = snapshots
@@ -150,8 +132,8 @@ class SQLiteStore(Store, RecordReader):
             writers.push_async_callback(writer.close)
             folder.secure_log(path)
             layout = Layout(tails, *journal.extent(rows), commits)
-            direct = resources.enter_context(closing(Direct(path)))
-            parts = lock, Snapshots(writer, file.fileno()), direct, reader, writer, known, layout
+            committed = resources.enter_context(closing(Committed(path, clock)))
+            parts = lock, Snapshots(writer, file.fileno()), committed, reader, writer, known, layout
             store = cls(resources.pop_all(), *parts, last_id, clock)
             store.doubtful = shutil.disk_usage(path).free < MAX_JOURNAL_BYTES
             return store
@@ -178,7 +160,11 @@ class SQLiteStore(Store, RecordReader):
     async def write(self, operations: Sequence[Operation]) -> list[Outcome]:
         transaction = await self._begin(needs := Needs(operations))
         if needs.procedures:
-            outcomes = await transaction.run_all(operations, self._committed)
+            self._committed.known = self._known
+            try:
+                outcomes = await transaction.run_all(operations, self._committed)
+            finally:
+                self._committed.finish()
         else:
             outcomes = list(map(transaction.run, operations))
         plan = self._layout.plan(
@@ -188,6 +174,7 @@ class SQLiteStore(Store, RecordReader):
             plan.last += records.statements(transaction.written)
         await self._commit(plan)
         self._known.update(transaction.streams)
+        self._committed.stored(transaction.written)
         self._announce(transaction.changes.values(), transaction.written)
         return outcomes
 
