@@ -24,7 +24,7 @@ async def apply(relay: trilane.Relay, chunks: list[trilane.Chunk], epoch: int | 
     start = end = chunks[0].offset
     amounts = Counter()
     for chunk in chunks:
-        if not (payment := re.fullmatch(r"(\S+) (-?\d+)", chunk.text)):
+        if not (payment := re.fullmatch(r"(\S+) (-?\d{1,12})", chunk.text)):
             break
         amounts[payment[1]] += int(payment[2])
         end += 1

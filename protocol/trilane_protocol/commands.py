@@ -240,6 +240,8 @@ class Release(Command, kw_only=True):
     token: str
     #: With one, a claim ends as if it had lapsed.
     error: ErrorText | None = None
+    #: Whether nothing was done under it, so that a claim leaves its inbox just as it found it.
+    untouched: bool = False
 
 
 class ListLeases(Paged, kw_only=True):
@@ -304,6 +306,10 @@ class Steer(Command, kw_only=True):
     #: If given, the attempt that it is meant for.
     incarnation: Integer | None = None
     epoch: Integer | None = None
+
+    @property
+    def streams(self) -> tuple[str, ...]:
+        return (self.stream,)
 
 
 class Input(Steer, kw_only=True):

@@ -28,6 +28,8 @@ MAX_BATCH_BYTES: Final = MAX_DATA_FRAME_BYTES - 2 * MAX_NAME_BYTES - 128
 MAX_VALUE_BYTES: Final = 256 << 10
 MAX_RECORD_FIELDS: Final = 128
 MAX_STEPS: Final = 500
+#: Of the records that one commit replaces, merges into or deletes.
+MAX_REWRITTEN_BYTES: Final = 2 << 20
 MAX_INPUT_LENGTH: Final = 64 << 10
 MAX_ERROR_LENGTH: Final = 4096
 MAX_SECONDS: Final = 365 * 24 * 3600

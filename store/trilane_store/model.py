@@ -42,6 +42,8 @@ class Stream(Struct, frozen=True, gc=False):
     takes_input: int = 0
     #: If this incarnation was asked to stop: by when.
     cancel_at: int | None = None
+    #: The latest incarnation that was, so that it can be told even after a retry has begun.
+    cancelled: int | None = None
     lifecycle: Lifecycle = Lifecycle.LONG_LIVED
     content_type: str = DEFAULT_CONTENT_TYPE
     #: A JSON object.

@@ -30,8 +30,16 @@ def check_epoch(stream: Stream, epoch: int | None) -> None:
         raise Refusal(Code.CONFLICT, "the stream was deleted or replaced: its epoch has changed")
 
 
-def _fenced(stream: Stream) -> Refusal:
-    return Refusal(Code.FENCED, f"incarnation {stream.incarnation} has taken over the stream")
+def _for_producer(refusal: Refusal, stream: Stream, incarnation: int | None) -> Refusal:
+    """It may be the last that a producer hears, so it says if that producer was to stop."""
+    if incarnation is not None and incarnation == stream.cancelled:
+        refusal.details["cancelled"] = True
+    return refusal
+
+
+def fenced(stream: Stream, incarnation: int | None) -> Refusal:
+    message = f"incarnation {stream.incarnation} has taken over the stream"
+    return _for_producer(Refusal(Code.FENCED, message), stream, incarnation)
 
 
 def _sequence_gap(stream: Stream, seq: int) -> Refusal:
@@ -41,7 +49,7 @@ def _sequence_gap(stream: Stream, seq: int) -> Refusal:
 
 def _ended(stream: Stream) -> Refusal:
     message = f"this incarnation has ended as {stream.status}; a higher one can reopen the stream"
-    return Refusal(Code.ENDED, message, seq=stream.seq)
+    return _for_producer(Refusal(Code.ENDED, message, seq=stream.seq), stream, stream.incarnation)
 
 
 def come_back(stream: Stream, now: int) -> Stream:
@@ -56,7 +64,7 @@ def _enter(stream: Stream, incarnation: int, now: int, key: str | None = None) -
     if incarnation == stream.incarnation:
         return come_back(stream, now)
     if incarnation < stream.incarnation:
-        raise _fenced(stream)
+        raise fenced(stream, incarnation)
     return stream.revised(
         status=Status.OPEN,
         exit_code=None,
@@ -81,13 +89,13 @@ def open_stream(stream: Stream, request: Open, key_was_used: bool, now: int) -> 
     check_epoch(stream, request.epoch)
     incarnation = request.incarnation
     if incarnation is not None and incarnation < stream.incarnation:
-        raise _fenced(stream)
+        raise fenced(stream, incarnation)
     if request.key == stream.key:
         if incarnation not in (None, stream.incarnation):
             raise Refusal(Code.CONFLICT, f"this key opened incarnation {stream.incarnation}")
         return come_back(stream, now)
     if key_was_used:
-        raise _fenced(stream)
+        raise fenced(stream, incarnation)
     if incarnation == stream.incarnation:
         raise Refusal(Code.CONFLICT, f"incarnation {incarnation} is in use by another producer")
     if incarnation is None:

@@ -6,6 +6,7 @@ down ``changes`` and ``written``. Only a procedure reads more, through the reade
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Final
 
@@ -27,7 +28,7 @@ from .view import View
 log = logging.getLogger(__name__)
 
 #: Procedures that find all they read in memory never wait, so the loop is let run this often.
-_PROCEDURES_PER_TURN: Final = 16
+_TURN_SECONDS: Final = 0.003
 
 
 class Needs:
@@ -87,14 +88,15 @@ class Transaction:
             return refusal.with_traceback(None)
 
     async def run_all(self, operations: Sequence[Operation], stored: Reader) -> list[Outcome]:
-        outcomes, count = [], 0
+        outcomes, began = [], time.perf_counter()
         for operation in operations:
             if type(operation) is not Procedure:
                 outcomes.append(self.run(operation))
                 continue
             outcomes.append(await self._perform(operation, View(self, stored)))
-            if not (count := count + 1) % _PROCEDURES_PER_TURN:
+            if time.perf_counter() - began > _TURN_SECONDS:
                 await asyncio.sleep(0)
+                began = time.perf_counter()
         return outcomes
 
     async def _perform(self, procedure: Procedure, view: View) -> Outcome:

@@ -23,6 +23,8 @@ class View(Reader):
         #: Its own writes, which the transaction takes over unless it is refused.
         self.changes: list[Change] = []
         self.written: Written = {}
+        #: For a procedure to count what it has done, and so bound that.
+        self.work = 0
         self._streams: dict[str, Stream] = {}
         self._transaction = transaction
         self._stored = stored

@@ -65,7 +65,7 @@ def test_blobs(process):
 
 
 def test_a_command_under_a_lease_is_alone_and_is_stopped_if_it_loses_it(process):
-    script = "echo generation $TRILANE_GENERATION; exec sleep 600"
+    script = "echo generation $TRILANE_GENERATION; sleep 600; true"
     with spawn("lease", "run", "l", "--ttl", "1", "--", "sh", "-c", script) as first:
         read_until(first.stdout.fileno(), b"generation 1")
         assert "is held by" in fails("lease", "run", "l", "--wait", "0", "--", "true")
@@ -74,7 +74,7 @@ def test_a_command_under_a_lease_is_alone_and_is_stopped_if_it_loses_it(process)
         second = trilane("lease", "run", "l", "--", "sh", "-c", "exit $TRILANE_GENERATION")
         first.send_signal(signal.SIGCONT)
         assert (second.returncode, first.wait(30)) == (2, 1)
-        assert b"was lost" in first.stderr.read()
+        assert b"was lost" in first.stderr.read()  # It ends only when `sleep` has.
     assert lines("lease", "ls", "--json") == []
 
 

@@ -54,9 +54,10 @@ def test_run_takes_input_only_if_it_is_allowed(process):
         ("sleep 600 & echo child $!; wait", 143),
         ("trap '' TERM; sleep 600 & echo child $!; wait", 137),
         ("(trap '' TERM HUP; exec sh -c 'echo child $$; exec sleep 600') & wait", 143),
+        ("timeout 600 sh -c 'echo child $$; exec sleep 600'; true", 143),
         ("trap 'exit 0' TERM; yes & echo child $!; wait", 0),
     ],
-    ids=["obeys", "ignores", "its child ignores", "floods and exits 0"],
+    ids=["obeys", "ignores", "its child ignores", "another group", "floods and exits 0"],
 )
 def test_cancel_ends_the_whole_process_group(process, script, code):
     with run(script) as running:
@@ -94,7 +95,8 @@ def test_13_tail_fails_once_a_killed_producer_is_given_up(tmp_path, monkeypatch)
 
 
 def test_attach_types_resizes_and_detaches(process):
-    script = "echo ready; while read word; do echo $word: $(stty size); done"
+    script = r"printf '\033[6n\033[?1049h'; echo ready; "
+    script += "while read word; do echo $word: $(stty size); done"
     near, far = os.openpty()
     termios.tcsetwinsize(far, (31, 101))
     before = termios.tcgetattr(far)
@@ -107,15 +109,15 @@ def test_attach_types_resizes_and_detaches(process):
     with run(script, "--allow-input") as running:
         shows(running, b"ready")
         for leave in (b"\x1d", b"\x04"):
-            with spawn("attach", "s", "--last", "0", command=(*own, *TRILANE), stdin=far) as attach:
+            with spawn("attach", "s", command=(*own, *TRILANE), stdin=far) as attach:
                 wait_until(lambda: termios.tcgetattr(far) != before)
                 wait_until(lambda: listing("agents", "--viewers"))
                 termios.tcsetwinsize(far, (size := 40 + leave[0], 120))
                 attach.send_signal(signal.SIGWINCH)
                 os.write(near, b"size\r")
-                read_until(near, rb"size: %d 120" % size)
+                assert b"[6n" not in read_until(near, rb"size: %d 120" % size).string
                 os.write(near, leave)
-                read_until(near, b"detached" if leave == b"\x1d" else b"ended as completed")
+                read_until(near, rb"\[\?1049l.*(detached|ended as completed)")
                 assert attach.wait(30) == 0
             assert termios.tcgetattr(far) == before
             wait_until(lambda: not listing("agents", "--viewers"))

@@ -212,3 +212,21 @@ async def test_racing_workers_do_each_message_once_and_each_inbox_in_order(serve
     for inbox in range(10):
         assert await texts(relay, f"done/job/{inbox}") == list(map(str, range(inbox, 300, 10)))
     assert len(await kept(relay)) == 100
+
+
+async def test_a_claim_that_nobody_saw_leaves_the_inbox_as_it_was(server, relay, clock):
+    await relay.inboxes.send("i", "first")
+    lapsing = await relay.inboxes.claim("", ttl=5)
+    await lapsing.ack(lapsing.messages[0])
+    receiving = asyncio.create_task(lapsing.receive())
+    await until(lambda: waiting(server))
+    await clock.advance(6)
+    with pytest.raises(trilane.Fenced):
+        await receiving
+    await relay.inboxes.send("i", "unsafe", repeatable=False)
+    claiming = asyncio.create_task(relay.inboxes.claim("", interrupted=True))
+    await asyncio.sleep(0)
+    claiming.cancel()
+    async with await relay.inboxes.claim("", interrupted=True, wait=5) as claim:
+        assert (claim.generation, bodies(claim.messages)) == (3, ["unsafe"])
+    assert (await kept(relay), await kept(relay, "in-doubt")) == ([], ["unsafe"])

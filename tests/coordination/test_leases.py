@@ -128,3 +128,13 @@ async def test_a_connection_waits_for_only_so_much(server):
     assert (await wire.ask("claim", prefix="", token=TOKEN, wait=True, id=1))["code"] == "invalid"
     wire.abort()
     await until(lambda: not any(server.services.coordinator._waiting._lines.values()))
+
+
+async def test_commits_count_as_renewals_for_the_holder_too(relay, clock):
+    lease = await relay.leases.acquire("l", ttl=10)
+    for _ in range(3):
+        await clock.advance(6)
+        await lease.commit(Commit().put("c", "r", 1))
+    async with lease:
+        await relay.records.get("c", "r")
+    assert not lease.lost

@@ -148,3 +148,13 @@ async def test_an_upload_must_have_its_hash_and_is_removed_if_it_never_does(serv
     while len(await server.services.store.records("blob-parts", "", "", 99)) > 1:
         await asyncio.sleep(0.01)
     assert await relay.blobs.get(kept) == b"kept"
+
+
+async def test_a_small_commit_cannot_rewrite_a_large_record_hundreds_of_times(relay):
+    await relay.records.put("c", "r", {"large": "x" * 200_000})
+    commit = Commit()
+    for number in range(500):
+        commit.merge("c", "r", {"n": number})
+    with pytest.raises(trilane.Refused, match="replaces at most") as refused:
+        await relay.commit(commit)
+    assert refused.value.details["step"] == 10

@@ -327,3 +327,58 @@ async def test_a_watch_tells_of_new_streams_and_statuses_but_not_of_chunks(relay
             await out.write("x")
         assert await seen() == ("job/new", "completed")
     await watch.aclose()
+
+
+@pytest.mark.parametrize("retried", [False, True])
+async def test_a_producer_that_is_too_late_is_still_told_that_it_was_cancelled(
+    server, other, retried
+):
+    told = []
+    async with Proxy(server.port) as proxy, server.relay(proxy.url) as relay:
+        out = relay.produce("s", on_cancel=told.append)
+        await out.open()
+        proxy.losing_replies = True
+        await other.cancel("s", grace=0)
+        if retried:
+            await other.produce("s").open()
+            proxy.cut()
+        proxy.losing_replies = False
+        await out.write("late")
+        with pytest.raises(trilane.Cancelled):
+            await out.flush()
+    assert told == [0]
+
+
+async def test_steering_keeps_its_place_among_its_own_connections_writes(server):
+    wire = await server.wire()
+    server.disk.ready.clear()
+    for seq in range(40):
+        await wire.send("produce", stream="s", incarnation=1, seq=seq, chunks=["x" * 50_000])
+    await wire.send("open", stream="s", key="second", input=True)
+    await wire.send("input", stream="s", text="for the second")
+    await wire.ask("ping")
+    server.disk.ready.set()
+    while (message := await wire.receive())["op"] != "input":
+        assert message["op"] != "error"
+
+
+async def test_a_producer_that_is_cancelled_while_it_opens_ends_its_stream(server, relay):
+    opening = asyncio.create_task(chatter(relay))
+    await asyncio.sleep(0)
+    opening.cancel()
+    await becomes(server, "s", "cancelled")
+
+
+async def test_one_that_waits_for_input_is_told_when_another_takes_over(relay, other):
+    out = relay.produce("s", input=True)
+    await out.open()
+    async with other.produce("s"):
+        with pytest.raises(trilane.Fenced):
+            await anext(out.inputs())
+
+
+async def test_a_replaced_process_does_not_deregister_its_successor(server, other):
+    async with server.relay() as old:
+        await old.register("w")
+        await other.register("w")
+    assert [agent.connected for agent in await listed(other.agents())] == [True]

@@ -7,6 +7,7 @@ async def texts(relay, stream):
 
 
 async def status(server, stream):
+    await server.services.committer.settled()
     return (await server.services.store.stream(stream)).status
 
 

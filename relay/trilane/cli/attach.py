@@ -2,16 +2,19 @@
 
 import contextlib
 import os
+import queue
+import re
 import select
 import signal
 import threading
+from collections.abc import Callable
 from typing import Final
 
 import click
 
 from trilane_protocol.errors import Code
 from trilane_protocol.states import Status
-from trilane_protocol.text import byte_decoder
+from trilane_protocol.text import ByteEncoder, byte_decoder
 
 from .. import blocking
 from ..client.errors import Refused, TrilaneError
@@ -20,47 +23,88 @@ from . import console
 from .options import Count, client_options, connect
 
 _DETACH: Final = b"\x1d"  # Ctrl-]
-#: Undoes what a full-screen program may have set: colours, a hidden cursor, mouse and paste modes.
-_RESET: Final = b"\x1b[0m\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l"
+#: How long keys that were typed before detaching may take to be stored.
+_LAST_KEYS_SECONDS: Final = 1.0
+#: Undoes what a full-screen program may have set: colours, a hidden cursor, the modes of the keys,
+#: the mouse and pasting, and a scrolling region.
+_RESET: Final = b"\x1b[0m\x1b[?25h\x1b[?1;1000;1002;1003;1004;1006;2004l\x1b>\x1b7\x1b[r\x1b8"
+_SECOND_SCREEN: Final = re.compile(rb"\x1b\[\?1049([hl])")
+#: What a terminal answers by typing. In what is replayed, nobody is waiting for the answer.
+_QUESTIONS: Final = re.compile(
+    rb"\x1b\[(?:\??\d*n|[>=]?0?c|>0?q|\?u|\??\d+\$p|(?:1[13-9]|2[01])t)"
+    rb"|\x1b\][\d;]+;\?(?:\x07|\x1b\\)|\x1bP[+$]q[^\x1b]*\x1b\\"
+)
 
 
-class _Screen(threading.Thread):
-    def __init__(self, chunks: blocking.Subscription, doorbell: int) -> None:
-        super().__init__(daemon=True)
+class _Attachment:
+    """Showing and sending each have a thread, so that detaching works whatever they wait for."""
+
+    def __init__(self, relay: blocking.Relay, name: str, head: int, start: int) -> None:
+        self.chunks = relay.subscribe(name, offset=start, lane="interactive")
         self.error: Exception | None = None
-        self._chunks = chunks
-        self._doorbell = doorbell
+        self.news, self.doorbell = os.pipe()
+        os.set_blocking(self.doorbell, False)
+        self._relay, self._name, self._head = relay, name, head
+        self._outgoing: queue.Queue[str | tuple[int, int] | None] = queue.Queue()
+        self._on_second_screen = False
 
-    def run(self) -> None:
-        try:
-            for data in self._chunks.as_bytes():
-                write_all(STDOUT, data)
-        except (TrilaneError, OSError) as error:
-            self.error = error
-        finally:
-            os.write(self._doorbell, b"\0")
+    def _start(self, work: Callable[[], None]) -> threading.Thread:
+        def run() -> None:
+            try:
+                work()
+            except (TrilaneError, OSError) as error:
+                if isinstance(error, Refused) and error.code == Code.ENDED:
+                    return  # The rest of the output is still to be shown.
+                self.error = self.error or error
+            os.write(self.doorbell, b"\0")
 
+        (thread := threading.Thread(target=run, daemon=True)).start()
+        return thread
 
-def _type(relay: blocking.Relay, name: str, news: int, keyboard: bool) -> bool:
-    """Pass on keys and the window's size until the stream ends, or return False on detaching."""
-    decoder, sources, size = byte_decoder(), [news, STDIN], None
-    if keyboard:
-        relay.resize(name, *(size := console.size()))
-    while True:
-        readable, _, _ = select.select(sources, [], [])
-        numbers = os.read(news, 256) if news in readable else b""
-        if 0 in numbers:
-            return True
-        if keyboard and size != console.size():
-            relay.resize(name, *(size := console.size()))
-        if STDIN in readable:
-            if not (keys := os.read(STDIN, 1 << 14)):
-                sources.remove(STDIN)
-            keys, detached, _ = keys.partition(_DETACH) if keyboard else (keys, b"", b"")
-            if text := decoder.decode(keys):
-                relay.send(name, text)
-            if detached:
-                return False
+    def _show(self) -> None:
+        encoder = ByteEncoder()
+        for batch in self.chunks.batches():
+            old = encoder.encode("".join([c.text for c in batch if c.offset < self._head]))
+            new = encoder.encode("".join([c.text for c in batch if c.offset >= self._head]))
+            write_all(STDOUT, data := _QUESTIONS.sub(b"", old) + new)
+            for switch in _SECOND_SCREEN.findall(data):
+                self._on_second_screen = switch == b"h"
+
+    def _send(self) -> None:
+        while (item := self._outgoing.get()) is not None:
+            if isinstance(item, str):
+                self._relay.send(self._name, item)
+            else:
+                self._relay.resize(self._name, *item)
+
+    def reset(self) -> None:
+        write_all(STDOUT, b"\x1b[?1049l" * self._on_second_screen + _RESET)
+
+    def run(self, keyboard: bool) -> bool:
+        """Until the stream ends or something fails, or return False on detaching."""
+        self._start(self._show)
+        sending = self._start(self._send)
+        decoder, size, at_end = byte_decoder(), None, False
+        if keyboard:
+            self._outgoing.put(size := console.size())
+        while True:
+            # A keyboard is always read, for the key that detaches. A file waits for the server.
+            reading = not at_end and (keyboard or self._outgoing.empty())
+            sources = [self.news, STDIN] if reading else [self.news]
+            readable, _, _ = select.select(sources, [], [], None if reading or at_end else 0.01)
+            if self.news in readable and 0 in os.read(self.news, 256):
+                return True
+            if keyboard and size != console.size():
+                self._outgoing.put(size := console.size())
+            if STDIN in readable:
+                at_end = not (keys := os.read(STDIN, 1 << 14))
+                keys, detached, _ = keys.partition(_DETACH) if keyboard else (keys, b"", b"")
+                if text := decoder.decode(keys):
+                    self._outgoing.put(text)
+                if detached:
+                    self._outgoing.put(None)
+                    sending.join(_LAST_KEYS_SECONDS)
+                    return False
 
 
 @click.command()
@@ -79,32 +123,26 @@ def attach(name: str, last: int, url: str | None, retry_for: float | None) -> No
 
     Its producer must take input, as `trilane run --allow-input` does.
     """
-    news, doorbell = os.pipe()
-    os.set_blocking(doorbell, False)
     with connect(url, retry_for) as relay:
-        if not relay.describe(name).input:
-            raise click.ClickException(
-                f"stream {name!r} takes no input, as `run --allow-input` would; use `tail`"
-            )
-        chunks = relay.subscribe(name, last=last, lane="interactive")
-        screen, keyboard, ended = _Screen(chunks, doorbell), console.has_keyboard(), True
+        if not (info := relay.describe(name)).input:
+            advice = "as `run --allow-input` would; use `tail`"
+            raise click.ClickException(f"stream {name!r} takes no input, {advice}")
+        start = max(info.next_offset - last, info.first_offset)
+        attached, keyboard = (
+            _Attachment(relay, name, info.next_offset, start),
+            console.has_keyboard(),
+        )
         with contextlib.ExitStack() as stack:
-            stack.enter_context(console.signals_as_bytes([signal.SIGWINCH], doorbell))
+            stack.enter_context(console.signals_as_bytes([signal.SIGWINCH], attached.doorbell))
             if keyboard:
                 say(f"attached to {name}; Ctrl-] detaches")
                 stack.enter_context(console.raw_keys())
             if os.isatty(STDOUT):
-                stack.callback(write_all, STDOUT, _RESET)
-            screen.start()
-            try:
-                ended = _type(relay, name, news, keyboard)
-            except Refused as refused:
-                if refused.code != Code.ENDED:
-                    raise
-                screen.join()
-        if ended and screen.error:
-            raise screen.error
-        status = chunks.ending.status if ended and chunks.ending else None
+                stack.callback(attached.reset)
+            ended = attached.run(keyboard)
+        if ended and attached.error:
+            raise attached.error
+        status = attached.chunks.ending.status if ended and attached.chunks.ending else None
         if status == Status.ABANDONED:
             raise click.ClickException(f"stream {name!r} was abandoned by its producer")
         say(f"stream {name!r} has ended as {status}" if status else "detached")

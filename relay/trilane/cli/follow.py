@@ -11,7 +11,6 @@ from trilane_protocol.text import ByteEncoder
 
 from ..client.errors import Gap, NotFound
 from ..client.relay import Relay
-from ..client.values import StreamInfo
 from ..stdio import STDOUT, say, write_all
 
 #: How many streams are brought up to date at a time.
@@ -20,16 +19,16 @@ _CATCHING_UP: Final = 8
 _HOLD_SECONDS: Final = 0.25
 _HOLD_BYTES: Final = 64 << 10
 
-#: A stream's name, with its bytes or with a gap in it.
-Piece = tuple[str, bytes | Gap]
+#: A stream's name, with its bytes a gap in it, or a notice.
+Piece = tuple[str, bytes | Gap | str]
 
 
 class _Follower:
     """One stream, through all its attempts."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, offset: int) -> None:
         self.name = name
-        self.offset: int | None = None
+        self.offset = offset
         self.epoch: int | None = None
         self.running = self.changed = False
 
@@ -66,24 +65,28 @@ class Following:
         streams = self._relay.watch(prefix) if self._follow else self._relay.streams(prefix)
         try:
             async with asyncio.TaskGroup() as group:
+                if self._last is not None:  # Streams that come later are shown whole.
+                    async for info in self._relay.streams(prefix):
+                        start = max(info.next_offset - self._last, info.first_offset)
+                        followers[info.stream] = _Follower(info.stream, start)
                 async for info in streams:
                     if info.status == Status.ABSENT:
                         continue
-                    follower = followers.setdefault(info.stream, _Follower(info.stream))
+                    follower = followers.setdefault(
+                        info.stream, _Follower(info.stream, info.first_offset)
+                    )
                     follower.changed = True
                     if not follower.running:
                         follower.running = True
                         await self._turns.acquire()
-                        group.create_task(self._run(follower, info))
+                        group.create_task(self._run(follower))
         except ExceptionGroup as failures:
             await self._pieces.put(failures.exceptions[0])
         else:
             await self._pieces.put(None)
 
-    async def _run(self, follower: _Follower, info: StreamInfo) -> None:
+    async def _run(self, follower: _Follower) -> None:
         encoder = ByteEncoder()
-        if follower.offset is None and self._last is not None and info.next_offset:
-            follower.offset = max(info.next_offset - self._last, info.first_offset)
         try:
             follower.changed = False
             ended = await self._read(follower, encoder, follow=False)
@@ -100,7 +103,7 @@ class Following:
         name, put = follower.name, self._pieces.put
         while True:
             chunks = self._relay.subscribe(
-                name, offset=follower.offset or 0, epoch=follower.epoch, follow=follow
+                name, offset=follower.offset, epoch=follower.epoch, follow=follow
             )
             try:
                 async with chunks:
@@ -108,6 +111,8 @@ class Following:
                     async for batch in chunks.batches():
                         follower.offset = batch[-1].offset + 1
                         await put((name, encoder.encode("".join([c.text for c in batch]))))
+                if chunks.ending and chunks.ending.status != Status.COMPLETED:
+                    await put((name, f"stream {name!r} has ended as {chunks.ending.status}"))
                 return chunks.ending is not None
             except NotFound:
                 return True
@@ -118,7 +123,7 @@ class Following:
                     return True
             finally:
                 for erased in chunks.erased:
-                    follower.offset = max(follower.offset or 0, erased.stop)
+                    follower.offset = max(follower.offset, erased.stop)
                     say(f"stream {name!r}: offsets {erased[0]} to {erased[-1]} were erased")
 
 
@@ -161,11 +166,11 @@ def print_labelled(pieces: Iterable[Piece | None]) -> bool:
     lines, whole, checked_at = _Lines(), True, 0.0
     try:
         for piece in pieces:
-            if piece and isinstance(piece[1], Gap):
-                say(piece[1])
-                whole = False
-            elif piece and isinstance(piece[1], bytes):
+            if piece and isinstance(piece[1], bytes):
                 lines.add(piece[0], piece[1])
+            elif piece:
+                say(piece[1])
+                whole &= not isinstance(piece[1], Gap)
             if (now := time.monotonic()) > checked_at + _HOLD_SECONDS / 2:
                 lines.release((checked_at := now) - _HOLD_SECONDS)
     finally:

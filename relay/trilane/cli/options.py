@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -28,15 +27,18 @@ QUICK = 2.0
 class Seconds(click.ParamType[float]):
     name = "seconds"
 
-    def __init__(self, zero: bool = False) -> None:
-        self._zero = zero
+    def __init__(self, least: float | None = None) -> None:
+        """With no ``least``, anything above 0."""
+        self._least = least
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
         seconds = click.FLOAT.convert(value, param, ctx)
-        if math.isnan(seconds) or seconds < 0 or not (seconds or self._zero):
+        if self._least is None and not seconds > 0:
             self.fail(f"{value} is not more than 0 seconds.", param, ctx)
+        if self._least is not None and not seconds >= self._least:
+            self.fail(f"{value} is not {self._least:g} seconds or more.", param, ctx)
         return seconds
 
 

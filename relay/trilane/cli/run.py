@@ -19,7 +19,7 @@ from trilane_protocol.states import Status
 from trilane_protocol.text import ByteEncoder
 
 from .. import blocking
-from ..client.errors import TrilaneError
+from ..client.errors import Cancelled, TrilaneError
 from ..client.relay import RETRY_FOR
 from ..stdio import say
 from .options import client_options
@@ -64,7 +64,7 @@ class _Upload(threading.Thread):
         except TrilaneError as error:
             self.error = error
             self.answered.set()
-            if self.running:
+            if self.running and not isinstance(error, Cancelled):
                 say(f"{error.args[0]}; the command runs on, and is no longer relayed")
             self._keep(ByteEncoder().encode("".join(error.unconfirmed), final=True))
         finally:

@@ -51,7 +51,7 @@ def commit(file: BinaryIO, url: str | None, retry_for: float | None) -> None:
     """
     given, made = parse_json(file.read()), Commit()
     _check_fields(given, _COMMIT_FIELDS, "a commit")
-    made.steps, made.leases = json_value(given.pop("steps", [])), given.pop("leases", [])
+    made.steps, made.leases = json_value(given.pop("steps", [])), given.pop("leases", None) or []
     made.fields |= given
     checked("commit", steps=made.steps, leases=made.leases, **made.fields)
     fields = {kind.__struct_config__.tag: kind.__struct_encode_fields__ for kind in get_args(Step)}

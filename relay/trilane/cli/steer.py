@@ -41,7 +41,7 @@ def send(name: str, text: str, no_newline: bool, url: str | None, retry_for: flo
 @click.argument("name")
 @click.option(
     "--grace",
-    type=Seconds(zero=True),
+    type=Seconds(least=0),
     default=DEFAULT_GRACE,
     show_default=True,
     help="How long its producer has, before the server ends the stream itself.",

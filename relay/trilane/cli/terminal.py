@@ -10,6 +10,7 @@ import signal
 import termios
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Final
 
 from trilane_protocol.text import ByteEncoder
@@ -27,9 +28,19 @@ _LAST_BYTES: Final = 1 << 20
 _WRITE_BYTES: Final = 4096
 #: Once we are told to stop, a stdout that takes nothing for this many seconds is given up on.
 _BLOCKED_SECONDS: Final = 1.0
-_CANCEL_CHECK_SECONDS: Final = 0.02
+_CANCEL_CHECK_SECONDS: Final = 0.05
 #: Seeing a terminal, programs would start a pager, which nobody could see or quit.
 _NO_PAGERS: Final = dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER"), "cat")
+
+
+def _groups_in_session(leader: int) -> set[int]:
+    """Only Linux lists them. One that has left for a session of its own means to outlive us."""
+    groups = set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getsid(int(process.name)) == leader:
+                groups.add(os.getpgid(int(process.name)))
+    return groups
 
 
 class Command:
@@ -134,6 +145,7 @@ class Command:
             with contextlib.suppress(OSError):  # A shell puts each job in a group of its own.
                 self._doomed |= {os.tcgetpgrp(self._terminal)} - {0}
             numbers = signal.SIGTERM, signal.SIGCONT
+        self._doomed |= _groups_in_session(self._pid)
         for group in list(self._doomed):
             try:
                 for number in numbers:

@@ -2,9 +2,12 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
+from functools import partial
 from typing import IO, Any, Final
 
 import click
@@ -30,7 +33,7 @@ _MAX_DELAY: Final = 30.0
 
 _ttl = click.option(
     "--ttl",
-    type=Seconds(),
+    type=Seconds(least=0.05),
     default=DEFAULT_TTL,
     show_default=True,
     help="How long it is held without word from us.",
@@ -46,6 +49,18 @@ def _as_bytes(value: object) -> bytes:
     return ByteEncoder().encode(value if isinstance(value, str) else compact(value), final=True)
 
 
+def _stop(running: "subprocess.Popen[bytes]") -> None:
+    """All of its process group, since the next holder is about to start."""
+    deadline = time.monotonic() + _STOP_SECONDS
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(running.pid, signal.SIGTERM)
+        while time.monotonic() < deadline:
+            time.sleep(_CHECK_SECONDS)
+            running.poll()
+            os.killpg(running.pid, 0)
+        os.killpg(running.pid, signal.SIGKILL)
+
+
 def _run_under(
     held: blocking.Lease | blocking.Claim,
     command: Sequence[str],
@@ -56,19 +71,19 @@ def _run_under(
     """Its exit code. It is stopped if the lease is lost, or if we are."""
     variables |= {"TRILANE_LEASE": held.name, "TRILANE_GENERATION": str(held.generation)}
     try:
-        running = subprocess.Popen(command, stdin=stdin, stdout=stdout, env=os.environ | variables)
+        running = subprocess.Popen(
+            command, stdin=stdin, stdout=stdout, env=os.environ | variables, start_new_session=True
+        )
     except OSError as error:
-        held.release()  # Nothing has been attempted.
+        held.release(untouched=True)
         raise click.ClickException(f"cannot run {command[0]}: {error.strerror}") from None
     try:
         while running.returncode is None and not held.lost:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 running.wait(_CHECK_SECONDS)
     finally:
-        running.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            running.wait(_STOP_SECONDS)
-        running.kill()
+        if running.returncode is None:
+            _stop(running)
     code = running.wait()
     return code if code >= 0 else 128 - code
 
@@ -82,7 +97,7 @@ def lease() -> None:
 @click.argument("name")
 @click.argument("command", nargs=-1, required=True)
 @_ttl
-@click.option("--wait", type=Seconds(zero=True), help="Give up after this long. [default: never]")
+@click.option("--wait", type=Seconds(least=0), help="Give up after this long. [default: never]")
 @client_options
 def run_lease(
     name: str, command: Sequence[str], ttl: float, wait: float | None, **where: Any
@@ -127,7 +142,7 @@ def inbox() -> None:
 @click.option("--json", "is_json", is_flag=True, help="BODY is JSON, or - for JSON on stdin.")
 @click.option("--id", help="Drop it if --sender has sent this id within 7 days.")
 @click.option("--sender", help="Whose ids these are.")
-@click.option("--max-attempts", type=Count(), metavar="N", help="[default: 5]")
+@click.option("--max-attempts", type=click.IntRange(1, 1000), metavar="N", help="[default: 5]")
 @click.option("--unsafe", is_flag=True, help="Never repeat it by itself: set it aside as in doubt.")
 @click.option("--wait", is_flag=True, help="Wait for its receipt and print that, or fail.")
 @client_options
@@ -230,7 +245,7 @@ def _handle(claim: blocking.Claim, message: Message, command: Sequence[str], rec
 @click.argument("command", nargs=-1, required=True)
 @_ttl
 @click.option("--receipt", is_flag=True, help="Store the command's stdout as the receipt.")
-@click.option("--drain", is_flag=True, help="Exit when there is nothing to claim.")
+@click.option("--drain", is_flag=True, help="Exit when nothing is left to claim or to retry.")
 @client_options
 def work(
     prefix: str, command: Sequence[str], ttl: float, receipt: bool, drain: bool, **where: Any
@@ -244,8 +259,13 @@ def work(
       trilane inbox work thumbnails/ -- ./resize.sh
     """
     with connect(**where) as relay:
-        wait = 0 if drain else None
-        while claim := relay.inboxes.claim(prefix, ttl=ttl, wait=wait, holder=_holder()):
+        claim_next = partial(relay.inboxes.claim, prefix, ttl=ttl, holder=_holder())
+        while True:
+            retries = drain and any(relay.inboxes.messages(prefix, "delayed"))
+            if not (claim := claim_next(wait=(_MAX_DELAY if retries else 0) if drain else None)):
+                if retries:
+                    continue
+                return
             try:
                 with claim:
                     _handle(claim, claim.messages[0], command, receipt)

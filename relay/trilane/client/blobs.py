@@ -29,7 +29,11 @@ def _read_part(file: BinaryIO) -> bytes:
 class Blobs(Caller):
     async def put(self, content: bytes | BinaryIO) -> str:
         """Store bytes, or the rest of a file, and return their SHA-256 in hex."""
-        file = io.BytesIO(content) if isinstance(content, bytes | bytearray) else content
+        file = (
+            io.BytesIO(content) if isinstance(content, bytes | bytearray | memoryview) else content
+        )
+        if not hasattr(file, "read"):
+            raise TypeError(f"put() takes bytes or a binary file, not {type(content).__name__}")
         link, upload, digest = self._link(), new_token(), hashlib.sha256()
         calls: deque[Call] = deque()
         for number in range(MAX_BLOB_BYTES // BLOB_PART_BYTES + 1):

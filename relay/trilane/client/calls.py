@@ -67,7 +67,13 @@ class Wait(Call):
             self.progressed()
             return
         if self._unwanted and "lease" in message:
-            Call(self.link, "release", lease=message["lease"], token=self._fields["token"])
+            Call(
+                self.link,
+                "release",
+                lease=message["lease"],
+                token=self._fields["token"],
+                untouched=True,
+            )
         super().receive(message, size)
 
     def withdraw(self) -> None:

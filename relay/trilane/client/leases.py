@@ -52,23 +52,29 @@ class Lease(Committing):
         await self._call("renew", lease=self.name, token=self.token)
         self._renewed_at = max(self._renewed_at, asked_at)
 
-    async def release(self, error: str | None = None) -> None:
-        """With an ``error``, a claim ends as if it had lapsed."""
+    async def release(self, error: str | None = None, *, untouched: bool = False) -> None:
+        """With an ``error``, a claim ends as if it had lapsed, and if ``untouched`` as it began."""
         if not self._over:
             self._over = True
             error = error and error[:MAX_ERROR_LENGTH]
             with contextlib.suppress(Fenced):
-                await self._call("release", lease=self.name, token=self.token, error=error)
+                await self._call(
+                    "release", lease=self.name, token=self.token, error=error, untouched=untouched
+                )
 
     async def commit(self, commit: Commit, *, release: bool = False) -> Committed:
         """Commit only if the lease is still held, and renew or ``release`` it with that."""
         guard = {"lease": self.name, "generation": self.generation, "token": self.token}
         was_over, self._over = self._over, self._over or release
+        asked_at = self._loop.time()
         try:
-            return await self._commit(commit, guard | {"release": release})
+            done = await self._commit(commit, guard | {"release": release})
         except BaseException:
             self._over = was_over if release else self._over
             raise
+        if not done.repeated:
+            self._renewed_at = max(self._renewed_at, asked_at)
+        return done
 
     async def _keep(self) -> None:
         with contextlib.suppress(TrilaneError, TimeoutError):
@@ -95,7 +101,9 @@ class Lease(Committing):
         elif not self.lost:
             with contextlib.suppress(TrilaneError, TimeoutError):
                 async with asyncio.timeout(_LEAVING_SECONDS):
-                    await self.release(f"{type(error).__name__}: {error}")
+                    failed = isinstance(error, Exception)
+                    why = f"{type(error).__name__}: {error}" if failed else "its worker was stopped"
+                    await self.release(why)
 
     async def __aenter__(self) -> Self:
         self._interrupter.enter()

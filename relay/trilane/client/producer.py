@@ -121,7 +121,7 @@ class Producer:
             while sender.epoch is None:
                 await sender.wait()
         except BaseException:
-            sender.fail(Closed("the producer was never opened"))
+            sender.give_up_opening()
             raise
 
     async def __aexit__(

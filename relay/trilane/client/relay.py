@@ -191,7 +191,7 @@ class Relay(Steering, Committing):
         return receiver
 
     async def commit(self, commit: Commit) -> Committed:
-        """All of its steps take effect, or it raises and none does."""
+        """All of its steps take effect or none. After ``Refused`` it is none."""
         return await self._commit(commit)
 
     async def register(self, instance: str, capability: Mapping[str, Any] | None = None) -> None:

@@ -1,5 +1,6 @@
 """A producer's side of the protocol: open, send, keep until acked, send again, end."""
 
+import math
 import secrets
 from collections import deque
 from collections.abc import Callable
@@ -7,17 +8,18 @@ from typing import Final
 
 from trilane_protocol import data
 from trilane_protocol.batches import Batch, merge, pack
-from trilane_protocol.errors import Code
 from trilane_protocol.fields import Payload
+from trilane_protocol.states import Status
 
 from .checks import checked
-from .errors import Cancelled, Refused, TrilaneError
+from .errors import Cancelled, Closed, TrilaneError
 from .inlet import Inlet
 from .link import Link
 from .party import Party
 
 #: What a kept batch costs in memory beside its body.
 _OVERHEAD: Final = 140
+_SAME_DEADLINE: Final = 0.25
 
 
 class Sender(Party):
@@ -37,7 +39,8 @@ class Sender(Party):
         self.ending: Payload | None = None
         self.inlet = Inlet(self._ack_input) if options.get("input") else None
         #: Whether it was told to stop. ``on_cancel`` gets the seconds left.
-        self.cancelled = False
+        self.cancelled = self._unwanted = False
+        self._cancel_at = math.inf
         self.on_cancel: Callable[[float], object] = lambda _: None
         self._unacked: deque[Batch] = deque()
         #: The start of each produce frame, while the stream is open on this connection.
@@ -102,14 +105,41 @@ class Sender(Party):
             case "input" if self.inlet:
                 self.inlet.add(message)
                 self.news.set()
-            case "cancel" if not self.cancelled:
-                self.cancelled = True
-                self.link.loop.call_soon(self.on_cancel, message["grace"])
-                self.news.set()
+            case "cancel":
+                self._cancel(message["grace"])
             case "finished":
                 self._confirm(self.sent)
                 self.finished = True
                 self.leave()
+
+    def refused(self, message: Payload) -> None:
+        if message.get("cancelled"):
+            self._cancel(0)
+            self.fail(Cancelled(f"stream {self.stream!r} was cancelled, and takes no more"))
+        else:
+            super().refused(message)
+
+    def _cancel(self, grace: float) -> None:
+        """It comes again on each connection, and counts again only if it leaves less time."""
+        deadline = self.link.loop.time() + grace
+        if deadline < self._cancel_at - _SAME_DEADLINE:
+            self.cancelled, self._cancel_at = True, deadline
+            self.link.loop.call_soon(self.on_cancel, grace)
+            self.news.set()
+
+    def give_up_opening(self) -> None:
+        """If the server has been asked, the attempt may have begun, and then needs an ending."""
+        if self.id in self.link.by_id and not self.error:
+            self._unwanted = True
+            self.end(Status.CANCELLED, None)
+        else:
+            self.fail(Closed("the producer was never opened"))
+
+    def setback(self, trouble: str) -> None:
+        if self._unwanted:
+            self.fail(Closed("the producer was never opened"))
+        else:
+            super().setback(trouble)
 
     def _ack_input(self, number: int) -> None:
         if self._head:
@@ -145,8 +175,6 @@ class Sender(Party):
             self.news.set()
 
     def fail(self, error: TrilaneError) -> None:
-        if self.cancelled and isinstance(error, Refused) and error.code == Code.ENDED:
-            error = Cancelled(f"stream {self.stream!r} was cancelled, and the server has ended it")
         if not self.error:
             self.before_failing()
             for batch in self._unacked:

@@ -17,7 +17,9 @@ _GONE: Final = {"status": Status.ABSENT}
 
 
 def _state(entry: Payload) -> tuple[object, ...]:
-    return entry["status"], entry.get("epoch"), entry.get("incarnation")
+    # One that was abandoned may have come back, and been abandoned again.
+    length = entry["nextOffset"] if entry["status"] == Status.ABANDONED else None
+    return entry["status"], entry.get("epoch"), entry.get("incarnation"), length
 
 
 class Steering(Caller):
@@ -74,8 +76,8 @@ class Steering(Caller):
             changes = Watch(self._link(), "stream", _state, {"status": None}, only=stream).changes()
             async with contextlib.aclosing(changes):
                 async for entry in changes:
-                    if _state(entry) != (Status.OPEN, info.epoch, info.incarnation):
-                        same = _state(entry)[1:] == (info.epoch, info.incarnation)
+                    if _state(entry)[:3] != (Status.OPEN, info.epoch, info.incarnation):
+                        same = _state(entry)[1:3] == (info.epoch, info.incarnation)
                         return entry["status"] if same else Status.CANCELLED
         return status
 

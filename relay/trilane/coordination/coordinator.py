@@ -68,15 +68,18 @@ _TIMERS: Final[dict[str, tuple[Handler, int]]] = {
 }
 
 
-def _procedure(request: c.Command, identity: str) -> Procedure:
+def _procedure(request: c.Command, identity: str, alone: bool) -> Procedure:
     rule = _RULES[type(request)]
 
     def run(view: View) -> Awaitable[Any]:
         return rule(view, request, identity)
 
-    # Steering does not wait for the output that it is meant to stop. No stream has these names.
+    # Steering does not wait for others' output, which it may be meant to stop. No stream has a name
+    # with a newline.
     if isinstance(request, c.Steer):
-        return Procedure(run, [f"\n{request.stream}"], urgent=True)
+        return Procedure(
+            run, [f"\n{request.stream}", *(() if alone else request.streams)], urgent=True
+        )
     return Procedure(run, ["\n\n" if isinstance(request, c.PutBlobPart) else "", *request.streams])
 
 
@@ -131,6 +134,10 @@ class Coordinator:
             self._watches.revised(change)
         for written in all_written:
             self._waiting.written(written)
+            for name, lease in written.get(leases.LEASES.name, {}).items():
+                if lease and lease.due_at is None:  # One who waits for messages has lost its claim.
+                    inbox = name.removeprefix(c.CLAIM_PREFIX)
+                    self._waiting.written({messages.QUEUED.name: {messages.prefix_of(inbox): None}})
             self._watches.written(written)
             self.producers.input_written(written.get(steering.INPUT.name, {}))
             for name in written.keys() & self._timers.keys():
@@ -147,11 +154,14 @@ class Coordinator:
             self._withdraw(peer, id)
 
     def carry_out(
-        self, peer: Peer, request: c.Command, size: int, done: Callable[[], None]
+        self, peer: Peer, request: c.Command, size: int, alone: bool, done: Callable[[], None]
     ) -> None:
-        """Anything but a lookup. Calls ``done`` once it is answered or waits, unless it raises."""
+        """Anything but a lookup. Calls ``done`` once it is answered or waits, unless it raises.
+
+        It is ``alone`` if none of the peer's earlier writes is still under way.
+        """
         if type(request) in _RULES:
-            self._perform(peer, request, size, done)
+            self._perform(peer, request, _procedure(request, peer.identity, alone), size, done)
             return
         match request:
             case c.Withdraw():
@@ -173,8 +183,14 @@ class Coordinator:
         if len(peer.waiters) + len(peer.watches) >= MAX_STANDING:
             raise Refusal(Code.LIMIT, f"a connection has up to {MAX_STANDING} waits and watches")
 
-    def _perform(self, peer: Peer, request: c.Command, size: int, done: Callable[[], None]) -> None:
-        procedure = _procedure(request, peer.identity)
+    def _perform(
+        self,
+        peer: Peer,
+        request: c.Command,
+        procedure: Procedure,
+        size: int,
+        done: Callable[[], None],
+    ) -> None:
         waiter = None
 
         def answered(outcome: Outcome) -> None:

@@ -10,7 +10,7 @@ from trilane_protocol import commands, jsontext, steps
 from trilane_protocol.commands import CLAIM_PREFIX
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
-from trilane_protocol.limits import MAX_INTEGER, MAX_STEPS
+from trilane_protocol.limits import MAX_STEPS
 from trilane_protocol.states import MessageState
 from trilane_store.model import Record
 from trilane_store.view import View
@@ -19,11 +19,13 @@ from . import leases, messages
 from .leases import LEASES, Lease
 from .messages import DELAYED, IN_DOUBT, POISONED, QUEUED, RECEIPTS, Message, key, prefix_of
 from .paging import PAGE_BYTES
-from .tables import after_a_week, milliseconds
+from .tables import Table, after_a_week, milliseconds
 from .waiting import Later
 
 READY: Final = "ready-inboxes"
 INTERRUPTED: Final = "interrupted-inboxes"
+#: By the hash of a token, the inbox that it holds.
+_CLAIMED: Final = Table("claimed", str)
 _SET_ASIDE: Final = (MessageState.POISONED, MessageState.IN_DOUBT)
 #: By step, the states that a message may be in.
 _SETTLES: Final = {
@@ -119,11 +121,14 @@ async def _hand_over(view: View, inbox: str, claim: Lease, limit: int) -> list[P
 
 
 async def _granted_before(view: View, request: commands.Claim) -> str | None:
-    place = CLAIM_PREFIX + (request.inbox or request.prefix or "")
-    for record in await view.earliest(LEASES.name, place, MAX_INTEGER):
-        if LEASES.value(record).is_held_with(request.token, view.now):
-            return record.id.removeprefix(CLAIM_PREFIX)
-    return None
+    inbox = await _CLAIMED.get(view, leases.hashed(request.token).hex())
+    if (
+        inbox is None
+        or inbox != (request.inbox or inbox)
+        or not inbox.startswith(request.prefix or "")
+    ):
+        return None
+    return inbox if (await leases.load(view, CLAIM_PREFIX + inbox)).is_live(view.now) else None
 
 
 async def claim(view: View, request: commands.Claim) -> Payload | Later:
@@ -141,6 +146,7 @@ async def claim(view: View, request: commands.Claim) -> Payload | Later:
         last = await leases.load(view, CLAIM_PREFIX + inbox)
         lease = leases.successor(last, request.token, request.holder, request.ttl)
         lease.interrupted = last.interrupted
+        _CLAIMED.put(view, lease.token.hex(), inbox)
         view.delete(READY, inbox)
         if last.interrupted:
             view.delete(INTERRUPTED, inbox)
@@ -156,18 +162,24 @@ async def receive(view: View, request: commands.Receive) -> Payload | Later:
     return {"messages": await _hand_over(view, request.inbox, lease, request.limit)}
 
 
-async def end_claim(view: View, inbox: str, claim: Lease, error: str | None) -> None:
+async def end_claim(
+    view: View, inbox: str, claim: Lease, error: str | None, unfinished: bool
+) -> None:
     """With an error, its holder did not finish, and may have been at work on what it was given."""
-    LEASES.put(view, CLAIM_PREFIX + inbox, Lease(claim.generation, interrupted=error is not None))
-    if error is not None:
+    unfinished = unfinished or error is not None
+    LEASES.put(view, CLAIM_PREFIX + inbox, Lease(claim.generation, interrupted=unfinished))
+    _CLAIMED.delete(view, claim.token.hex())
+    if unfinished:
         view.put(INTERRUPTED, inbox, b"", view.now)
-        for number in claim.handed:
-            if message := await QUEUED.get(view, key(inbox, number)):
-                QUEUED.delete(view, key(inbox, number))
-                if message.repeatable:
-                    _fail(view, inbox, message, error, 0)
-                else:
-                    message.error = jsontext.canonical(error)
-                    IN_DOUBT.put(view, key(inbox, number), message)
+    for number in claim.handed:
+        if (message := await QUEUED.get(view, key(inbox, number))) is None:
+            continue
+        if not message.repeatable:
+            QUEUED.delete(view, key(inbox, number))
+            message.error = jsontext.canonical(error or "its claim was released without an ack")
+            IN_DOUBT.put(view, key(inbox, number), message)
+        elif error is not None:
+            QUEUED.delete(view, key(inbox, number))
+            _fail(view, inbox, message, error, 0)
     for oldest in await view.records(QUEUED.name, prefix_of(inbox), "", 1):
         view.put(READY, inbox, b"", QUEUED.value(oldest).number)

@@ -35,13 +35,13 @@ class Lease(Struct, omit_defaults=True):
         return now < self.expires_at
 
     def is_held_with(self, token: str, now: int) -> bool:
-        return now < self.expires_at and self.token == _hashed(token)
+        return now < self.expires_at and self.token == hashed(token)
 
 
 LEASES: Final = Table("leases", Lease)
 
 
-def _hashed(token: str) -> bytes:
+def hashed(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()
 
 
@@ -51,7 +51,7 @@ async def load(reader: Reader, name: str) -> Lease:
 
 def successor(last: Lease, token: str, holder: str | None, ttl: float) -> Lease:
     """It is held once it is passed to ``renew``."""
-    return Lease(last.generation + 1, _hashed(token), holder, milliseconds(ttl))
+    return Lease(last.generation + 1, hashed(token), holder, milliseconds(ttl))
 
 
 def renew(view: View, name: str, lease: Lease) -> None:

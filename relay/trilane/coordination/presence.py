@@ -59,6 +59,12 @@ class Register:
             raise Refusal(Code.FORBIDDEN, f"the instance {name!r} belongs to another identity")
         if request.family == Family.HEARTBEAT:
             return  # Like all that a peer sends, it has counted as a sign of life.
+        if (
+            request.family == Family.DEREGISTER
+            and agent
+            and not (agent.peer is peer or agent.peer.gone)
+        ):
+            return  # From a process that has been replaced.
         full = len(peer.instances) >= MAX_INSTANCES and name not in peer.instances
         if full and request.family == Family.REGISTER:
             raise Refusal(Code.LIMIT, f"a connection has up to {MAX_INSTANCES} instances")

@@ -5,6 +5,7 @@ from collections import deque
 from functools import partial
 
 from trilane_protocol import jsontext
+from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import RequestId
 from trilane_protocol.frames import Lane
 from trilane_protocol.limits import INPUT_WINDOW
@@ -61,7 +62,9 @@ class Producers:
         if stream.status is not Status.OPEN or any(o.attempt > hold.attempt for o in others):
             return
         for other in others:
-            if other.peer is peer or other.attempt < hold.attempt:
+            if other.attempt < hold.attempt:
+                self._replace(other, stream)
+            elif other.peer is peer:
                 self._drop(other)
         self._holds.setdefault(stream.name, []).append(hold)
         peer.holds[stream.name] = hold
@@ -83,6 +86,14 @@ class Producers:
             if hold.name not in self._holds:
                 self._absences.begin(hold.name)
 
+    def _replace(self, hold: Hold, stream: Stream) -> None:
+        """One that waits for input would otherwise never find out."""
+        self._drop(hold)
+        if hold.inbox:
+            gone = Refusal(Code.CONFLICT, "the stream was deleted")
+            refusal = rules.fenced(stream, hold.attempt[1]) if stream.epoch else gone
+            hold.peer.consumer.refuse(refusal, hold.name, hold.id)
+
     def _drop(self, hold: Hold) -> None:
         del hold.peer.holds[hold.name]
         for index, key in ((self._holds, hold.name), (self._by_inbox, hold.inbox)):
@@ -100,7 +111,7 @@ class Producers:
             if hold.attempt > (stream.id, stream.incarnation) and stream.epoch is not None:
                 continue
             if hold.attempt != (stream.id, stream.incarnation):
-                self._drop(hold)
+                self._replace(hold, stream)
             elif stream.status is Status.ABANDONED:  # It came back in that very commit.
                 self._background.start(self._bring_back(stream))
             else:

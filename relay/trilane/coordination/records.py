@@ -11,6 +11,7 @@ from typing import Final
 from trilane_protocol import commands, jsontext, steps
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
+from trilane_protocol.limits import MAX_REWRITTEN_BYTES
 from trilane_store.model import Record
 from trilane_store.reader import Reader
 from trilane_store.view import View
@@ -43,6 +44,10 @@ def _merged(target: object, patch: object) -> object:
 async def write(view: View, step: steps.RecordStep, version: int) -> Payload:
     collection = collection_of(step.collection)
     stored = await view.record(collection, step.record)
+    view.work += len(stored.value) if stored else 0
+    if view.work > MAX_REWRITTEN_BYTES:
+        limit = f"{MAX_REWRITTEN_BYTES} bytes of stored records"
+        raise Refusal(Code.TOO_LARGE, f"a commit replaces at most {limit}")
     actual = stored.version if stored else 0
     if step.version not in (None, actual):
         state = f"is at version {actual}" if stored else "does not exist"

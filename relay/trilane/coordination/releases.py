@@ -10,16 +10,20 @@ from . import inboxes, leases
 from .leases import LEASES, Lease
 
 
-async def end(view: View, name: str, lease: Lease, error: str | None = None) -> None:
+async def end(
+    view: View, name: str, lease: Lease, error: str | None = None, unfinished: bool = False
+) -> None:
     if name.startswith(CLAIM_PREFIX):
-        await inboxes.end_claim(view, name.removeprefix(CLAIM_PREFIX), lease, error)
+        await inboxes.end_claim(view, name.removeprefix(CLAIM_PREFIX), lease, error, unfinished)
     else:
         LEASES.put(view, name, Lease(lease.generation))
 
 
 async def release(view: View, request: commands.Release) -> Payload:
     lease = await leases.held(view, request.lease, request.token)
-    await end(view, request.lease, lease, request.error)
+    if request.untouched:
+        lease.handed = []
+    await end(view, request.lease, lease, request.error, request.untouched and lease.interrupted)
     return {"lease": request.lease}
 
 

@@ -84,7 +84,7 @@ async def cancel(view: View, request: commands.Cancel) -> Payload:
         attended = stream.status is Status.OPEN and stream.incarnation >= 0
         deadline = view.now + (milliseconds(request.grace) if attended else 0)
         if stream.cancel_at is None or deadline < stream.cancel_at:
-            after = stream.revised(cancel_at=deadline)
+            after = stream.revised(cancel_at=deadline, cancelled=stream.incarnation)
             if deadline > view.now:
                 CANCELS.put(view, inbox_of(stream), stream.name, deadline)
             else:

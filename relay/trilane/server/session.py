@@ -238,9 +238,12 @@ class Session:
             self._refuse(request, refusal)
 
     def _command(self, request: Command, size: int) -> None:
+        alone = self._pending_bytes == self._held_bytes
         self._pending_bytes += size
         try:
-            self._coordinator.carry_out(self.peer, request, size, partial(self._release, size))
+            self._coordinator.carry_out(
+                self.peer, request, size, alone, partial(self._release, size)
+            )
         except Refusal:
             self._pending_bytes -= size
             raise

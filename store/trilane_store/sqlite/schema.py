@@ -26,6 +26,7 @@ MIGRATIONS: Final = [
         attempt_offset INTEGER NOT NULL,
         takes_input INTEGER NOT NULL,
         cancel_at INTEGER,
+        cancelled INTEGER,
         lifecycle TEXT NOT NULL,
         content_type TEXT NOT NULL,
         meta BLOB NOT NULL,
