@@ -51,7 +51,7 @@ class Fleet:
         return [range(first, members, count) for first in range(count)]
 
 
-class _Run:
+class Run:
     def __init__(self, system: System, fleet: Fleet) -> None:
         self._system, self._fleet = system, fleet
         self._variants = texts.variants(fleet.chunks, fleet.size, fleet.kind, fleet.agents)
@@ -118,7 +118,7 @@ class _Run:
 async def run(
     system: System, fleet: Fleet, exactly: bool = False, progress=lambda: None
 ) -> Figures:
-    load = _Run(system, fleet)
+    load = Run(system, fleet)
     await load.connect()
     with Meter(system) as meter:
         await load.send(exactly, progress)

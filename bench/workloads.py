@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from . import capacity, clients, commands, isolation, paced, queues, throughput
+from . import capacity, clients, commands, isolation, overheads, paced, queues, throughput
 from .meter import Figures
 from .systems.nats import Nats
 from .systems.redis import Redis
@@ -165,6 +165,16 @@ WORKLOADS = [
         "keystroke",
         partial(isolation.under_load, probe=["bench.steerers", "keystrokes"]),
         [Figure("p50", "ms at p50", at_most(10)), Figure("p99", "ms at p99")],
+    ),
+    Workload(
+        "scoped-tokens",
+        overheads.scoped_tokens,
+        [Figure("cost", "CPU per chunk / that with the server's token", at_most(1.05))],
+    ),
+    Workload(
+        "sweeping",
+        overheads.sweeping,
+        [Figure("p99", "ms at p99", at_most(25)), Figure("seconds", "s until the room is back")],
     ),
     Workload(
         "ping",

@@ -59,3 +59,15 @@ def process(tmp_path, monkeypatch):
     with ServerProcess(tmp_path / "data") as running:
         monkeypatch.setenv("TRILANE_URL", running.url)
         yield running
+
+
+@pytest.fixture
+async def relay(server):
+    async with server.relay() as connected:
+        yield connected
+
+
+@pytest.fixture
+async def other(server):
+    async with server.relay() as connected:
+        yield connected

@@ -9,6 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from importlib import metadata
 
+from trilane import mint_token
 from trilane.client.address import Address
 from trilane_protocol import frames, jsontext
 from trilane_protocol.frames import HEADER_BYTES, Family, Lane
@@ -27,7 +28,7 @@ def request(op: str, **fields: object) -> bytes:
 class Socket(WebSocket):
     def __init__(self, system: "Trilane", extended: bool = True) -> None:
         super().__init__(system.failed)
-        token = system.address.token()
+        token = system.socket_token()
         self.headers = f"Authorization: Bearer {token}\r\n" if token else ""
         if extended:
             self.headers += f"Sec-WebSocket-Protocol: {SUBPROTOCOL}\r\n"
@@ -120,6 +121,9 @@ class Trilane(System):
     install = "pip install ."
     ack = "written to SQLite and fsynced"
     extended = True
+    #: With a key, each connection gets a token of its own, whose last prefix is this one.
+    signing_key: str | None = None
+    scope = ""
 
     def __init__(self, folder, url: str | None = None) -> None:
         """With a URL it stands for a server that is running already."""
@@ -140,6 +144,15 @@ class Trilane(System):
         dropped = ("TRILANE_", "PYTHONDONTWRITEBYTECODE")
         others = {key: value for key, value in os.environ.items() if not key.startswith(dropped)}
         return others | {"TRILANE_TOKEN": self.token, "TRILANE_URL": self.url}
+
+    def socket_token(self) -> str | None:
+        if self.signing_key is None:
+            return self.address.token()
+        subject = secrets.token_hex(8)
+        prefixes = [f"team/{subject}/", "shared/", self.scope]
+        return mint_token(
+            self.signing_key, subject=subject, prefixes=prefixes, rights=["read", "produce"]
+        )
 
     async def greet(self) -> None:
         await self.connect(Socket(self), self.address.uri)

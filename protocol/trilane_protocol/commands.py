@@ -8,7 +8,15 @@ from msgspec import Meta
 
 from . import jsontext
 from .errors import Code, Refusal
-from .fields import Payload, RequestId, filter_object, invalid, name, name_or_empty, own_name
+from .fields import (
+    Payload,
+    RequestId,
+    filter_object,
+    invalid,
+    name,
+    name_or_empty,
+    own_name,
+)
 from .limits import (
     BLOB_PART_BYTES,
     MAX_BLOB_BYTES,
@@ -23,7 +31,7 @@ from .steps import Append, CursorStep, Send, Step
 
 _Ttl = Annotated[float, Meta(ge=0.05, le=MAX_SECONDS)]
 _Cells = Annotated[int, Meta(ge=1, le=10_000)]
-_Sha256 = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Sha256 = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 _Part = Annotated[int, Meta(ge=0, lt=MAX_BLOB_BYTES // BLOB_PART_BYTES)]
 #: Where the last page ended.
 _Position = Annotated[str, Meta(max_length=2048, pattern=r"\A[^\ud800-\udfff]*\Z")]
@@ -43,7 +51,7 @@ def _lease_name(payload: Payload, key: str) -> None:
     name({key: payload[key].removeprefix(CLAIM_PREFIX)}, key)
 
 
-def _one_of(**given: object) -> None:
+def one_of(**given: object) -> None:
     if sum(value is not None for value in given.values()) != 1:
         raise Refusal(Code.INVALID, "give either " + " or ".join(f"'{key}'" for key in given))
 
@@ -201,14 +209,16 @@ class PutBlobPart(Command, dict=True, kw_only=True):
 
 class FinishBlob(Command, kw_only=True):
     op, reply = "finish-blob", "blob-stored"
-    checks = {"upload": _secret}
+    checks = {"upload": _secret, "under": name_or_empty}
     upload: str
-    sha256: _Sha256
+    sha256: Sha256
+    #: The name whose readers may fetch it.
+    under: str | None = None
 
 
 class GetBlobPart(Command, kw_only=True):
     op, reply = "get-blob-part", "blob-part"
-    sha256: _Sha256
+    sha256: Sha256
     part: _Part = 0
 
 
@@ -263,7 +273,7 @@ class Claim(Waits, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _one_of(prefix=self.prefix, inbox=self.inbox)
+        one_of(prefix=self.prefix, inbox=self.inbox)
 
 
 class Receive(Waits, kw_only=True):
@@ -323,7 +333,7 @@ class Input(Steer, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _one_of(text=self.text, size=self.size)
+        one_of(text=self.text, size=self.size)
         if self.message_id and not self.sender:
             raise invalid("sender", "given with a message id, which is unique for each sender")
 
@@ -351,10 +361,3 @@ class ListAgents(Paged, kw_only=True):
 
 class ListViewers(Paged, kw_only=True):
     op, reply = "list-viewers", "viewers"
-
-
-def _kinds(base: type[Command]) -> list[type[Command]]:
-    return [kind for child in base.__subclasses__() for kind in (child, *_kinds(child))]
-
-
-KINDS: Final = {kind.op: kind for kind in _kinds(Command) if hasattr(kind, "op")}

@@ -14,6 +14,7 @@ from .commands import Command
 from .errors import Code, Refusal
 from .fields import Payload, RequestId, integer, invalid, name, optional
 from .frames import Family, Lane
+from .kinds import KINDS
 from .limits import (
     MAX_BATCH_BYTES,
     MAX_ID_LENGTH,
@@ -107,7 +108,7 @@ def _converted_produce(payload: Payload, id: RequestId) -> Produce:
 
 
 def _command(payload: Payload, id: RequestId) -> Command:
-    command = _converted(payload, commands.KINDS[payload["op"]])
+    command = _converted(payload, KINDS[payload["op"]])
     if isinstance(command, commands.Commit):
         command.sign(payload)
     return command
@@ -181,7 +182,7 @@ _PARSERS: Final[dict[str, Callable[[Payload, RequestId], Request]]] = {
     "unsubscribe": lambda p, id: Unsubscribe(name(p, "stream"), id),
     "list": _list,
     "ping": lambda p, id: Ping(id),
-    **dict.fromkeys(commands.KINDS, _command),
+    **dict.fromkeys(KINDS, _command),
 }
 
 

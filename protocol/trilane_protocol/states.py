@@ -33,3 +33,12 @@ class MessageState(StrEnum):
     POISONED = "poisoned"
     IN_DOUBT = "in-doubt"
     ACKED = "acked"
+
+
+class Right(StrEnum):
+    """What a token allows under its prefixes. ``admin`` includes the others."""
+
+    READ = "read"
+    PRODUCE = "produce"
+    STEER = "steer"
+    ADMIN = "admin"

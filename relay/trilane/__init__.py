@@ -30,6 +30,7 @@ from .client.leases import Lease
 from .client.producer import Producer
 from .client.relay import Relay, connect
 from .client.subscription import Chunk, Ending, Subscription
+from .client.tokens import mint_token
 from .client.values import (
     Agent,
     Committed,
@@ -42,6 +43,7 @@ from .client.values import (
     Sent,
     StreamInfo,
     Viewer,
+    Window,
 )
 
 __all__ = [
@@ -74,6 +76,8 @@ __all__ = [
     "Unauthorized",
     "Unreachable",
     "Viewer",
+    "Window",
     "blocking",
     "connect",
+    "mint_token",
 ]

@@ -2,9 +2,11 @@
 
 They are kept in parts, as records, so every backend has them and no commit is ever large. Parts
 belong to an upload, which becomes a blob once the server has hashed it, or is removed after a day.
+Each upload files its blob under a name, which decides who may fetch it.
 """
 
 import hashlib
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from trilane_protocol import jsontext
@@ -18,6 +20,7 @@ from .view import View
 
 BLOBS: Final = "blobs"
 UPLOADS: Final = "blob-uploads"
+_NAMES: Final = "blob-names"
 _PARTS: Final = "blob-parts"
 _UPLOAD_MS: Final = 24 * 3600 * 1000
 _PARTS_PER_STEP: Final = 4
@@ -35,6 +38,28 @@ def _part_id(upload: str, part: int) -> str:
 async def find(reader: Reader, sha256: str) -> Blob | None:
     record = await reader.record(BLOBS, sha256)
     return Blob(*jsontext.loads(record.value)) if record else None
+
+
+async def find_under(reader: Reader, sha256: str, prefixes: Sequence[str]) -> Blob | None:
+    for prefix in prefixes:
+        if await reader.records(_NAMES, sha256 + prefix, "", 1):
+            return await find(reader, sha256)
+    return None
+
+
+async def find_filed(reader: Reader, sha256: str, name: str) -> Blob | None:
+    return await find(reader, sha256) if await reader.record(_NAMES, sha256 + name) else None
+
+
+async def remove(view: View, sha256: str) -> str:
+    """Return its upload, which is then due."""
+    if (blob := await find(view, sha256)) is None:
+        raise Refusal(Code.NOT_FOUND, "there is no blob with that SHA-256")
+    for name in await view.records(_NAMES, sha256, "", 1 << 30):
+        view.delete(_NAMES, name.id)
+    view.delete(BLOBS, sha256)
+    view.put(UPLOADS, blob.upload, b"going", view.now)
+    return blob.upload
 
 
 async def read_part(reader: Reader, blob: Blob, part: int) -> bytes:
@@ -71,7 +96,8 @@ async def measure(reader: Reader, upload: str, sha256: str) -> int:
     return size
 
 
-async def finish(view: View, upload: str, sha256: str, size: int) -> None:
+async def finish(view: View, upload: str, sha256: str, size: int, name: str) -> None:
+    view.put(_NAMES, sha256 + name, b"")
     blob, state = await find(view, sha256), await view.record(UPLOADS, upload)
     if blob is None:
         if state is None or state.value:

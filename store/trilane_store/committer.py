@@ -1,12 +1,13 @@
 """Group commit: whatever arrives during one transaction shares the next, and its fsync."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import accumulate
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from trilane_protocol.errors import Refusal
 from trilane_protocol.requests import End, Produce
@@ -17,6 +18,8 @@ from .interface import Store
 from .operations import Operation, Outcome, Procedure, PutRecord
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 #: Called with an operation, the size it was submitted with, and its outcome.
 Done = Callable[[Any, int, Any], None]
@@ -33,7 +36,7 @@ _GROUP_BYTES: Final = 1400 << 10
 _HURRIED_BYTES: Final = 96 << 10
 HURRY_SECONDS: Final = 1.0
 _PROCEDURE_BYTES: Final = 64 << 10
-_TIDY_AFTER_IDLE: Final = 5.0
+_TIDY_SECONDS: Final = 5.0
 #: A store that has failed is tried this often, with more than a group, since a nearly full disk
 #: still takes small writes. It cannot be left to producers: a proxy may be keeping them away.
 _PROBE_SECONDS: Final = 1.0
@@ -71,10 +74,10 @@ class Committer:
         self._submitted = self._answered = 0
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self._wake = asyncio.Event()
-        self._closing = self._untidy = False
+        self._closing = False
         self._probe_due = store.doubtful
         self._probe_timer: asyncio.TimerHandle | None = None
-        self._timer = self._loop.call_later(_TIDY_AFTER_IDLE, self._tick)
+        self._tidying = asyncio.create_task(self._tidy())
         #: Ends on ``close``, or with the exception of a fault in our own code.
         self.task = asyncio.create_task(self._run())
 
@@ -112,14 +115,9 @@ class Committer:
     async def close(self) -> None:
         """Commit what is queued, then stop."""
         self._closing = True
-        self._timer.cancel()
+        self._tidying.cancel()
         self._wake.set()
         await asyncio.shield(self.task)
-
-    def _tick(self) -> None:
-        self._untidy = True
-        self._wake.set()
-        self._timer = self._loop.call_later(_TIDY_AFTER_IDLE, self._tick)
 
     async def _run(self) -> None:
         not_before = 0.0
@@ -136,8 +134,6 @@ class Committer:
                 self._answer(group, await self._write([entry[0] for entry in group]))
                 spacing = min(_SPACING_EACH * (len(group) - 1), _MAX_SPACING)
                 not_before = started + (spacing / 4 if hurried else spacing)
-            elif self._untidy:
-                await self._tidy()
             else:
                 self._wake.clear()
                 await self._wake.wait()
@@ -216,11 +212,25 @@ class Committer:
         return refusal
 
     async def _tidy(self) -> None:
-        try:
-            self._untidy = await self._store.tidy()
-        except StoreError as error:
-            self._failed(error)
-            self._untidy = False
+        untidy = self._store.untidy
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_TIDY_SECONDS):
+                    await untidy.wait()
+            untidy.clear()
+            try:
+                while await self.in_between(self._store.tidy):
+                    pass
+            except StoreError as error:
+                self._failed(error)
+
+    async def in_between(self, step: Callable[[], Awaitable[T]]) -> T:
+        """Do a step of some long work. If others are writing, leave them twice as long after it."""
+        started, submitted = self._loop.time(), self._submitted
+        result = await step()
+        if self._submitted > submitted or self._queue:
+            await asyncio.sleep(2 * (self._loop.time() - started))
+        return result
 
     def _answer(self, group: list[_Entry], outcomes: Sequence[Outcome]) -> None:
         for (operation, size, done, _), outcome in zip(group, outcomes, strict=True):

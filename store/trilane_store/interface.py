@@ -1,5 +1,6 @@
 """What a storage backend provides. The suite in tests/store/test_conformance.py defines it."""
 
+import asyncio
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from trilane_protocol.batches import Batch
 from trilane_protocol.states import Status
 
-from .model import Attempt, Change, Stream, Written
+from .model import Attempt, Change, Stamp, Stream, Written
 from .operations import Operation, Outcome
 from .reader import Reader
 
@@ -32,6 +33,8 @@ class Store(Reader):
     def __init__(self) -> None:
         #: Whether opening gave reason to think that writes will fail.
         self.doubtful = False
+        #: Set when a write has left work for ``tidy``.
+        self.untidy = asyncio.Event()
         self._watchers: list[Watcher] = []
 
     def watch(self, watcher: Watcher) -> None:
@@ -46,12 +49,23 @@ class Store(Reader):
     async def write(self, operations: Sequence[Operation]) -> list[Outcome]:
         """Run operations in order, in one durable transaction. Each can be refused on its own.
 
-        Calls to ``write`` and ``tidy`` must not overlap or be cancelled. ``Committer`` sees to it.
+        It must not be cancelled. ``Committer`` sees to that.
         """
 
     @abstractmethod
     async def tidy(self) -> bool:
-        """Do one small step of housekeeping, and say whether more is due."""
+        """Do one small step of housekeeping, and say whether more is due.
+
+        It is what removes trimmed and deleted chunks, and gives their room back.
+        """
+
+    @abstractmethod
+    async def erase(self, name: str, id: int, start: int, stop: int) -> int:
+        """Erase some of a stream's chunks from ``start`` on, and return how far that got."""
+
+    @abstractmethod
+    async def scrub(self) -> None:
+        """Return once nothing that was erased, trimmed or deleted before is left in any file."""
 
     @abstractmethod
     async def streams(
@@ -74,8 +88,16 @@ class Store(Reader):
         """
 
     @abstractmethod
-    async def committed_at(self, stream: Stream, offset: int) -> int | None:
-        """When a chunk was committed, if it is stored."""
+    async def stamps(self, stream: Stream, start: int, stop: int) -> list[Stamp]:
+        """When these chunks were committed, from ``start`` on and as far as they are stored."""
+
+    @abstractmethod
+    async def offset_keeping(self, stream: Stream, size: int) -> int:
+        """An offset from which it has at least ``size`` bytes and not much more, or its first."""
+
+    @abstractmethod
+    async def ended_ephemeral(self, by: int, limit: int) -> list[Stream]:
+        """The ephemeral streams that had ended by that time."""
 
     @abstractmethod
     def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:

@@ -44,6 +44,8 @@ class Stream(Struct, frozen=True, gc=False):
     cancel_at: int | None = None
     #: The latest incarnation that was, so that it can be told even after a retry has begun.
     cancelled: int | None = None
+    #: Rises whenever chunks are erased, so that copies of them can be known to be stale.
+    erasures: int = 0
     lifecycle: Lifecycle = Lifecycle.LONG_LIVED
     content_type: str = DEFAULT_CONTENT_TYPE
     #: A JSON object.
@@ -77,6 +79,10 @@ class Attempt(NamedTuple):
     incarnation: int
 
 
+#: An offset, and when the chunks from there on were committed.
+Stamp = tuple[int, int]
+
+
 class Change(Struct, gc=False):
     """All that one transaction did to one stream. A name that it used again has a second."""
 
@@ -85,6 +91,8 @@ class Change(Struct, gc=False):
     batches: list[Batch]
     #: The attempts that began, each with the key that opened it.
     attempts: tuple[tuple[Attempt, str | None], ...] = ()
+    #: For imported chunks, which have times of their own.
+    stamps: tuple[Stamp, ...] = ()
 
 
 class Record(NamedTuple):

@@ -13,21 +13,6 @@ if TYPE_CHECKING:
 
 
 @dataclass(slots=True)
-class Trim:
-    """Stop keeping the chunks before an offset."""
-
-    stream: str
-    before: int
-
-
-@dataclass(slots=True)
-class Delete:
-    """Remove a stream. Its name is free again, and gets a new epoch when it is next used."""
-
-    stream: str
-
-
-@dataclass(slots=True)
 class PutRecord:
     """Write a record if it is at ``version``: 0 means absent, and None any version."""
 
@@ -54,7 +39,7 @@ class Procedure:
     urgent: bool = False
 
 
-Operation = Write | Trim | Delete | PutRecord | Procedure
+Operation = Write | PutRecord | Procedure
 
 #: The stream or record as an operation left it, what a procedure returned, or a ``Refusal``.
 Outcome = Any

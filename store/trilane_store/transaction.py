@@ -21,7 +21,7 @@ from . import rules
 from .cursors import Cursor, cursor_key
 from .errors import StoreError
 from .model import Attempt, Change, Record, RecordKey, Stream, Written, new_epoch
-from .operations import Delete, Operation, Outcome, Procedure, PutRecord, Trim
+from .operations import Operation, Outcome, Procedure, PutRecord
 from .reader import Reader
 from .view import View
 
@@ -124,7 +124,7 @@ class Transaction:
             self._note(Change(before, after, batches))
         return after
 
-    def _step(self, step: Open | End | Checkpoint | Trim | Delete | PutRecord) -> Outcome:
+    def _step(self, step: Open | End | Checkpoint | PutRecord) -> Outcome:
         if isinstance(step, PutRecord):
             return self._put(step)
         stream = self.streams.get(step.stream) or self._loaded[step.stream]
@@ -136,10 +136,6 @@ class Transaction:
                 return stream
             case End():
                 return self._move(stream, rules.end(stream, step, self.now))
-            case Trim():
-                return self._move(stream, rules.trim(stream, step.before))
-            case Delete():
-                return self._move(stream, rules.delete(stream))
             case Checkpoint():
                 rules.check_checkpoint(stream, step)
                 key = cursor_key(step.stream, step.cursor)
@@ -158,7 +154,7 @@ class Transaction:
             change.attempts = ((Attempt(before.next_offset, after.incarnation), after.key),)
         if before.status is Status.ABSENT:
             change.stream = replace(
-                after, id=self._new_id(), epoch=new_epoch(), created_at=self.now
+                after, id=self._new_id(), epoch=new_epoch(), created_at=after.created_at or self.now
             )
         return change
 
@@ -169,6 +165,7 @@ class Transaction:
             whole.stream = stream
             whole.batches += change.batches
             whole.attempts += change.attempts
+            whole.stamps += change.stamps
             if stream.epoch is None:  # Deleted, along with what was added.
                 whole.batches, whole.attempts = [], ()
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 from trilane_protocol.batches import Batch
 
-from .model import Change, Record, Stream, Written
+from .model import Change, Record, Stamp, Stream, Written
 from .reader import Reader
 
 if TYPE_CHECKING:
@@ -37,11 +37,19 @@ class View(Reader):
         found = self._streams.get(name) or self._transaction.streams.get(name)
         return found or await self._stored.stream(name)
 
-    def move(self, before: Stream, after: Stream, batches: Sequence[Batch] = ()) -> Stream:
-        """Write what one of the rules made of a stream."""
+    def move(
+        self,
+        before: Stream,
+        after: Stream,
+        batches: Sequence[Batch] = (),
+        stamps: Sequence[Stamp] = (),
+    ) -> Stream:
+        """Write what one of the rules made of a stream. ``stamps`` date the batches, in order."""
         if after is before:
             return after
         change = self._transaction.change(before, after, batches)
+        if stamps:
+            change.stamps = (*stamps, (after.next_offset, self.now))
         self.changes.append(change)
         self._streams[after.name] = change.stream
         return change.stream

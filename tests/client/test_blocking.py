@@ -113,6 +113,7 @@ def test_it_has_all_that_the_async_client_has(process):
         with relay.inboxes.claim("") as claim, relay.leases.acquire("l") as lease:
             claim.ack(claim.messages[0])
             groups = (relay.records, relay.cursors, relay.blobs, relay.leases, relay.inboxes)
+            groups += relay.retention, relay.tokens, relay.transfer
             for facade in (relay, claim, lease, *groups):
                 assert public(facade._inner) - public(facade) <= {"keep", "leave"}
         assert list(relay.inboxes.messages()) == list(relay.leases.list()) == []

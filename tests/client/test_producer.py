@@ -7,15 +7,8 @@ import pytest
 import trilane
 from tests.support.clock import until
 from tests.support.proxy import Proxy
-from tests.support.stores import contents
+from tests.support.stores import contents, delete
 from tests.support.wire import numbered
-from trilane_store.operations import Delete
-
-
-@pytest.fixture
-async def relay(server):
-    async with server.relay() as relay:
-        yield relay
 
 
 async def stored(server, name="s"):
@@ -228,7 +221,7 @@ async def test_it_fails_loudly_when_the_server_has_less_than_it_acked(server, re
 
 async def test_it_does_not_bring_a_deleted_stream_back(server, relay):
     out = await relay.produce("s").__aenter__()
-    await server.commit(Delete("s"))
+    await server.commit(delete("s"))
     await server.restart()
     with pytest.raises(trilane.Refused, match="epoch"):
         await out.end()

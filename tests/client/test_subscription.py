@@ -6,16 +6,10 @@ import pytest
 import trilane
 from tests.support.clock import until
 from tests.support.proxy import Proxy
+from tests.support.stores import delete, trim
 from tests.support.wire import numbered
 from trilane.client import link, receiver
 from trilane_store.cursors import cursor_key
-from trilane_store.operations import Delete, Trim
-
-
-@pytest.fixture
-async def relay(server):
-    async with server.relay() as relay:
-        yield relay
 
 
 async def store(relay, chunks, name="s"):
@@ -199,7 +193,7 @@ async def test_an_exception_leaves_its_chunk_unfinished(server):
 
 async def test_a_gap_raises_and_says_where_to_go_on(server, relay):
     await store(relay, "abcde")
-    await server.commit(Trim("s", 3))
+    await server.commit(trim("s", 3))
     with pytest.raises(trilane.Gap) as gap:
         await texts(relay.subscribe("s", offset=1))
     assert await texts(relay.subscribe("s", offset=gap.value.offset)) == ["d", "e"]
@@ -212,7 +206,7 @@ async def test_a_history_replaced_during_a_break_is_a_gap_after_what_had_arrived
         subscription = relay.subscribe("s")
         await anext(subscription)
         proxy.losing_replies = True
-        await server.commit(Delete("s"))
+        await server.commit(delete("s"))
         await agent.produce("s", numbered(9))
         await agent.rest()
         proxy.cut()

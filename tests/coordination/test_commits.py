@@ -114,7 +114,7 @@ async def test_the_log_of_commits_has_what_each_touched_and_no_content(relay):
     first, second = map(json.loads, await texts(relay, "$commits"))
     assert first.pop("at") <= second["at"]
     assert first == {
-        "identity": "admin",
+        "identity": "$root",
         "sender": "me",
         "correlationId": "order-7",
         "causationId": "click-3",

@@ -261,7 +261,7 @@ async def test_agents_and_viewers_are_listed(server, relay, clock):
     await viewer.chunks(1)
     (agent,) = await listed(relay.agents("w"))
     assert (agent.connected, agent.capability, agent.streams) == (True, {"gpu": True}, ["s"])
-    assert await listed(relay.viewers()) == [("s", "admin", "127.0.0.1", "bulk", 1, 2)]
+    assert await listed(relay.viewers()) == [("s", "$root", "127.0.0.1", "bulk", 1, 2)]
     await worker.socket.send(frame({"instance": "w1"}, family=2))
     await asyncio.sleep(0.005)
     await worker.socket.close()

@@ -21,10 +21,10 @@ def doom():
         ctypes.CDLL(None).die_after(ctypes.c_long(int(changes)))
 
 
-def seal_and_doom(plan, stream, tail, batches, seal=layout.Plan.seal):
+def seal_and_doom(plan, change, tail, seal=layout.Plan.seal):
     if tail:
         doom()
-    seal(plan, stream, tail, batches)
+    seal(plan, change, tail)
 
 
 if os.environ.get("FAULT_MOMENT") == "sealing":

@@ -25,6 +25,7 @@ from tests.support.wire import (
 )
 from trilane_protocol import commands, parser, requests
 from trilane_protocol.errors import Refusal
+from trilane_protocol.kinds import KINDS
 
 PLACE = {"stream": "fuzz", "incarnation": 1, "id": 1}
 STEPS = [
@@ -37,6 +38,12 @@ COMMAND = {
     **dict.fromkeys(("collection", "record", "cursor", "lease", "inbox", "text", "error"), "fuzz"),
     **dict.fromkeys(("token", "upload"), "a long and random string"),
     **dict.fromkeys(("request", "number", "part", "limit", "ttl", "grace"), 1),
+    "key": "k",
+    "reason": "r",
+    "before": 1,
+    "offset": 0,
+    "replace": "x",
+    "subject": "s",
     "data": "YQ==",
     "sha256": "0" * 64,
     "after": "",
@@ -54,7 +61,9 @@ PAYLOADS = [
     {"op": "unsubscribe", **PLACE},
     {"op": "list", "prefix": "f", "after": "", "limit": 1},
     {"op": "commit", "steps": STEPS, "key": "k", "sender": "me", "leases": [], "id": 1},
-    *({"op": op, **PLACE, **COMMAND} for op in sorted(commands.KINDS.keys() - {"commit"})),
+    *({"op": op, **PLACE, **COMMAND} for op in sorted(KINDS.keys() - {"commit"})),
+    {"op": "erase", "key": "k", "reason": "r", "from": 0, "to": 1, **PLACE},
+    {"op": "import", "stream": "fuzz/new", "key": "k", "offset": 5, "chunks": ["a"], "times": [1]},
     {"op": "ping", "instance": "i", "capability": {}},
 ]
 VALUES = [
@@ -120,7 +129,7 @@ def test_the_parser_answers_any_bytes_with_a_request_or_a_refusal():
         for outcome in parser.parse([message(draw) for _ in range(5)]):
             assert isinstance(outcome, requests.Request | Refusal)
             kinds.add(getattr(outcome, "code", type(outcome)))
-    assert kinds > {*requests.Request.__args__, *commands.KINDS.values()} - {commands.Command}
+    assert kinds > {*requests.Request.__args__, *KINDS.values()} - {commands.Command}
 
 
 async def converse(server, draw, layer):

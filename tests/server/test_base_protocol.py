@@ -1,7 +1,7 @@
 import pytest
 
+from tests.support.stores import trim
 from tests.support.wire import frame, numbered
-from trilane_store.operations import Trim
 
 
 @pytest.fixture
@@ -84,10 +84,10 @@ async def test_from_past_the_head_starts_at_the_head(viewer, producer):
 
 async def test_from_before_the_first_kept_and_being_overtaken(server, viewer, producer):
     await producer.produce("s", numbered(10))
-    await server.commit(Trim("s", 4))
+    await server.commit(trim("s", 4))
     assert await viewer.ask("subscribe", stream="s", credit=1) == subscribed(10, gap=True)
     assert await viewer.chunks(1, start=4) == ["4\n"]
-    await server.commit(Trim("s", 8))
+    await server.commit(trim("s", 8))
     assert await viewer.receive() == subscribed(10, gap=True)
     await viewer.send("credit", credit=9)
     assert await viewer.chunks(2, start=8) == ["8\n", "9\n"]

@@ -4,9 +4,9 @@ from contextlib import closing
 import pytest
 
 from tests.support.clock import until
+from tests.support.stores import delete
 from tests.support.wire import frame, numbered
 from trilane.core import hub
-from trilane_store.operations import Delete
 
 
 @pytest.fixture
@@ -142,7 +142,7 @@ async def test_subscribers_and_cursors_learn_that_a_stream_was_replaced(server, 
     assert gist(created) == ("subscribed", "open", False, 0)
     await viewer.chunks(2)
     await viewer.ask("checkpoint", stream="s", cursor="c", offset=1, epoch=created["epoch"])
-    await server.commit(Delete("s"))
+    await server.commit(delete("s"))
     assert gist(await viewer.receive()) == ("subscribed", "absent", True, 0)
     await agent.produce("s", ["new", "newer"])
     assert (await viewer.receive())["epoch"] not in (None, created["epoch"])

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from tests.support.stores import StoreTime, contents, do, produce, refused
+from tests.support.stores import StoreTime, contents, delete, do, produce, refused, tidy, trim
 from tests.support.wire import numbered
 from trilane_protocol.batches import pack
 from trilane_protocol.errors import Code, Refusal
@@ -15,7 +15,7 @@ from trilane_protocol.requests import Checkpoint, End, Open
 from trilane_protocol.states import Lifecycle, Status
 from trilane_store import rules
 from trilane_store.cursors import cursor_key
-from trilane_store.operations import Delete, Procedure, PutRecord, Trim
+from trilane_store.operations import Procedure, PutRecord
 from trilane_store.sqlite import SQLiteStore
 
 
@@ -199,7 +199,11 @@ class TestKeeping:
             times += [backend.time.now] * count
         store = await backend.reopen(killed)
         stream = await store.stream("s")
-        assert [await store.committed_at(stream, n) for n in range(409)] == [*times, None]
+        each = [await store.stamps(stream, n, n + 1) for n in range(409)]
+        assert each == [*([(n, time)] for n, time in enumerate(times)), []]
+        assert sorted({time for _, time in await store.stamps(stream, 2, 408)}) == sorted(
+            {*times[1:]}
+        )
 
     @killed_or_not
     async def test_a_name_used_again_has_a_new_epoch_and_none_of_the_old(self, backend, killed):
@@ -207,11 +211,12 @@ class TestKeeping:
         await do(store, produce(["pins the journal"], stream="other"))
         await do(store, Open("s", "k", 5))
         old = await do(store, produce(["old"], 0, 5))
-        await do(store, Delete("s"))
+        await do(store, delete("s"))
+        await tidy(store)
         assert await store.read(old, 0, 100) == []
         store = await backend.reopen(killed)
         assert (await store.stream("s")).status == "absent"
-        await store.write([produce(["short-lived"]), Delete("s"), Open("s", "k"), produce(["new"])])
+        await store.write([produce(["short-lived"]), delete("s"), Open("s", "k"), produce(["new"])])
         store = await backend.reopen(killed)
         new = await store.stream("s")
         assert new.epoch != old.epoch
@@ -223,10 +228,11 @@ class TestKeeping:
     async def test_trimming_keeps_offsets(self, backend, killed):
         chunks = numbered(500, size=1000)
         await backend.store.write([produce(chunks[:499]), produce(chunks[499:])])
-        await do(backend.store, Trim("s", 300))
+        await do(backend.store, trim("s", 300))
         store = await backend.reopen(killed)
         stream = await store.stream("s")
         assert stream.first_offset == 300
+        await tidy(store)
         assert await store.read(stream, 0, 100) == []
         assert await contents(store, offset=300) == chunks[300:]
 
@@ -250,7 +256,7 @@ class TestKeeping:
         store.watch(lambda changes, _: heard.extend(changes))
         await store.write([Open("s", "k"), produce(["a"], 0), produce(["a", "b"], 0), end(9)])
         await store.write([produce(["a"], 0)])
-        await store.write([produce(["c"]), Delete("s"), produce(["d"])])
+        await store.write([produce(["c"]), delete("s"), produce(["d"])])
         assert [(c.stream.status, c.attempts, [b.chunks() for b in c.batches]) for c in heard] == [
             ("open", (((0, 1), "k"),), [["a"], ["b"]]),
             ("absent", (), []),

@@ -1,3 +1,6 @@
+import subprocess
+
+
 async def listed(items):
     return [item async for item in items]
 
@@ -21,3 +24,10 @@ async def becomes(server, stream, wanted):
         async for info in relay.watch(stream):
             if (info.stream, info.status) == (stream, wanted):
                 return
+
+
+def files_with(folder, needle):
+    """Read by another process, since closing a file in this one would drop SQLite's locks."""
+    found = subprocess.run(["grep", "-rlaF", "--", needle, folder], capture_output=True, text=True)
+    assert found.returncode in (0, 1), found.stderr
+    return found.stdout.split()

@@ -3,6 +3,8 @@ from contextlib import asynccontextmanager
 from trilane_protocol.batches import pack
 from trilane_protocol.errors import Refusal
 from trilane_protocol.requests import Produce
+from trilane_store import rules
+from trilane_store.operations import Procedure
 from trilane_store.sqlite import SQLiteStore
 
 
@@ -49,3 +51,24 @@ async def contents(store, name="s", offset=0, size=100_000):
             offset = batch.end
     assert offset == stream.next_offset
     return chunks
+
+
+def _by_rule(name, rule):
+    async def run(view):
+        stream = await view.stream(name)
+        return view.move(stream, rule(stream))
+
+    return Procedure(run, [name])
+
+
+def trim(name, before):
+    return _by_rule(name, lambda stream: rules.trim(stream, before))
+
+
+def delete(name):
+    return _by_rule(name, rules.delete)
+
+
+async def tidy(store):
+    while await store.tidy():
+        pass

@@ -29,6 +29,7 @@ class Cursors(Facade[records.Cursors]):
 class Blobs(Facade[blobs.Blobs]):
     put = waits(blobs.Blobs.put)
     get = waits(blobs.Blobs.get)
+    erase = waits(blobs.Blobs.erase)
     parts = iterates(blobs.Blobs.parts)
 
 

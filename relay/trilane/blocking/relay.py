@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Concatenate, Self, TypeVar
 
 from ..client import relay
+from .admin import Retention, Tokens, Transfer
 from .coordination import Blobs, Cursors, Inboxes, Leases, Records
 from .portal import Facade, P, Portal, T, iterates, lists, waits
 from .streams import Producer, Subscription
@@ -39,6 +40,9 @@ class Relay(Facade[relay.Relay]):
         self.blobs = Blobs(portal, inner.blobs)
         self.leases = Leases(portal, inner.leases)
         self.inboxes = Inboxes(portal, inner.inboxes)
+        self.retention = Retention(portal, inner.retention)
+        self.transfer = Transfer(portal, inner.transfer)
+        self.tokens = Tokens(portal, inner.tokens)
 
     def __enter__(self) -> Self:
         self._use(Portal())
@@ -76,6 +80,9 @@ class Relay(Facade[relay.Relay]):
     resize = waits(relay.Relay.resize)
     cancel = waits(relay.Relay.cancel)
     commit = waits(relay.Relay.commit)
+    trim = waits(relay.Relay.trim)
+    delete = waits(relay.Relay.delete)
+    erase = waits(relay.Relay.erase)
     register = waits(relay.Relay.register)
     agents = lists(relay.Relay.agents)
     viewers = lists(relay.Relay.viewers)

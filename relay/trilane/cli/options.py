@@ -3,8 +3,10 @@
 import contextlib
 import json
 import logging
+import math
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +26,32 @@ F = TypeVar("F", bound=Callable[..., Any])
 QUICK = 2.0
 
 
+_DURATIONS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_SIZES = {"": 1, "b": 1} | {
+    f"{letter}{ending}": base**power
+    for power, letter in enumerate("kmgt", 1)
+    for ending, base in (("", 1000), ("b", 1000), ("ib", 1024))
+}
+
+
+def _with_unit(text: str, units: Mapping[str, float]) -> float:
+    """Not a number, if it is none."""
+    found = re.fullmatch(r"(inf|[-+\d.e]+) ?([a-z]*)", text.strip().lower())
+    with contextlib.suppress(ValueError, KeyError):
+        if found:
+            return float(found[1]) * units[found[2]]
+    return math.nan
+
+
+class Size(click.ParamType[int]):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if not 1 <= (size := _with_unit(str(value), _SIZES)) <= MAX_INTEGER:
+            self.fail(f"{value!r} is no size, such as 500KB, 10MiB or 1GB.", param, ctx)
+        return int(size)
+
+
 class Seconds(click.ParamType[float]):
     name = "seconds"
 
@@ -34,7 +62,9 @@ class Seconds(click.ParamType[float]):
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        seconds = click.FLOAT.convert(value, param, ctx)
+        seconds = _with_unit(str(value), _DURATIONS)
+        if math.isnan(seconds):
+            self.fail(f"{value!r} is no duration, such as 90, 30m, 12h or 7d.", param, ctx)
         if self._least is None and not seconds > 0:
             self.fail(f"{value} is not more than 0 seconds.", param, ctx)
         if self._least is not None and not seconds >= self._least:

@@ -25,8 +25,9 @@ def _input() -> Iterator[bytes]:
 
 @click.command()
 @click.argument("name")
+@click.option("--ephemeral", is_flag=True, help="Have the stream deleted a day after its ending.")
 @client_options
-def pipe(name: str, url: str | None, retry_for: float | None) -> None:
+def pipe(name: str, ephemeral: bool, url: str | None, retry_for: float | None) -> None:
     """Relay stdin to the stream NAME, byte for byte.
 
     Exits 0 once all of it is on the server's disk and the stream has ended. If NAME exists, this is
@@ -35,6 +36,9 @@ def pipe(name: str, url: str | None, retry_for: float | None) -> None:
     \b
       make 2>&1 | trilane pipe build
     """
-    with connect(url, retry_for) as relay, relay.produce(name) as out:
+    with (
+        connect(url, retry_for) as relay,
+        relay.produce(name, lifecycle="ephemeral" if ephemeral else None) as out,
+    ):
         for data in _input():
             out.write(data)

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import keyword
 import logging
 import os
 import signal
@@ -33,6 +34,10 @@ _COMMANDS: Final = {
     **dict.fromkeys(("send", "cancel", "agents"), "steer"),
     **dict.fromkeys(("inbox", "lease"), "work"),
     **dict.fromkeys(("commit", "record", "cursor", "blob"), "state"),
+    "token": "tokens",
+    **dict.fromkeys(("trim", "rm", "erase", "retention"), "removal"),
+    "export": "exporting",
+    "import": "importing",
     **dict.fromkeys(("backup", "restore", "check", "salvage"), "upkeep"),
 }
 
@@ -45,7 +50,7 @@ class _Program(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         module = importlib.import_module(f".{_COMMANDS[cmd_name]}", __package__)
-        command: click.Command = getattr(module, cmd_name)
+        command: click.Command = getattr(module, cmd_name + "_" * keyword.iskeyword(cmd_name))
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

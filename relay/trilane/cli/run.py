@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import re
 import secrets
 import shlex
@@ -22,6 +23,8 @@ from .. import blocking
 from ..client.errors import Cancelled, TrilaneError
 from ..client.relay import RETRY_FOR
 from ..stdio import say
+from . import console
+from .masking import Masker, secrets_of
 from .options import client_options
 from .remote import Remote
 from .spool import LIMIT_BYTES, Spool
@@ -29,6 +32,8 @@ from .terminal import Command
 
 #: How long the server has to refuse us before the command is started regardless.
 _HEAD_START: Final = 1.0
+_CREDENTIALS: Final = ("TRILANE_TOKEN", "TRILANE_TOKEN_FILE", "TRILANE_SIGNING_KEY")
+_ECHOED_AT_ONCE: Final = 3
 _CANNOT_RUN: Final = 126
 _NOT_FOUND: Final = 127
 
@@ -92,12 +97,18 @@ def _new_name(program: str) -> str:
     return f"run/{word}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
 
 
-def _execute(argv: tuple[str, ...], spool: Spool, remote: Remote) -> tuple[Status, int]:
-    command = Command(argv, spool, remote)
+def _without_credentials() -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if name not in _CREDENTIALS}
+    if "TRILANE_URL" in environment:
+        environment["TRILANE_URL"] = environment["TRILANE_URL"].partition("?")[0]
+    return environment
+
+
+def _execute(command: Command, program: str, remote: Remote) -> tuple[Status, int]:
     try:
         code = command.run()
     except OSError as error:
-        say(f"cannot run {argv[0]}: {error.strerror}")
+        say(f"cannot run {program}: {error.strerror}")
         return Status.FAILED, _CANNOT_RUN
     if remote.kill_at is not None:
         say("the command was cancelled")
@@ -111,19 +122,28 @@ def _execute(argv: tuple[str, ...], spool: Spool, remote: Remote) -> tuple[Statu
 @click.option(
     "--allow-input", is_flag=True, help="Let `trilane send` and `attach` type into the command."
 )
+@click.option("--mask", multiple=True, metavar="VARIABLE", help="Mask this variable's value too.")
+@click.option("--no-mask", is_flag=True, help="Relay the values of secret-looking variables too.")
+@click.option("--pass-token", is_flag=True, help="Let the command have our TRILANE_TOKEN.")
+@click.option("--ephemeral", is_flag=True, help="Have the stream deleted a day after its ending.")
 @client_options
 @click.argument("command", nargs=-1, required=True)
 def run(
     command: tuple[str, ...],
     stream: str | None,
     allow_input: bool,
+    mask: tuple[str, ...],
+    no_mask: bool,
+    pass_token: bool,
+    ephemeral: bool,
     url: str | None,
     retry_for: float | None,
 ) -> int:
     """Run COMMAND in a terminal of its own, show its output and relay it.
 
     Exits with the command's code. While the server is away the command runs on, and its output
-    waits on disk. Output that cannot be delivered in the end is left in a file.
+    waits on disk. Output that cannot be delivered in the end is left in a file. The values of
+    secret-looking variables are masked in the stream.
 
     \b
       trilane run --stream build -- make -j4
@@ -132,13 +152,29 @@ def run(
         exists = "/" in command[0] and Path(command[0]).exists()
         say(f"cannot run {command[0]}: {'it is not executable' if exists else 'no such command'}")
         return _CANNOT_RUN if exists else _NOT_FOUND
+    if unset := [name for name in mask if name not in os.environ]:
+        raise click.UsageError(f"There is no variable {unset[0]} to mask.")
     name = _new_name(command[0]) if stream is None else stream
     with (
         contextlib.closing(Spool()) as spool,
         blocking.connect(url, retry_for=math.inf, connect_within=None) as relay,
     ):
         remote = Remote(allow_input)
-        producer = relay.produce(name, input=allow_input, on_cancel=remote.cancel)
+        known = {"our token": relay.options.address.token() or "", **os.environ}
+        # Somebody who types must see each key at once, and can print any secret anyway.
+        masker = Masker(
+            secrets_of({name: known[name] for name in mask} if no_mask else known, mask),
+            eager=_ECHOED_AT_ONCE if allow_input else 0,
+        )
+        environment = os.environ if pass_token else _without_credentials()
+        running = Command(command, spool, remote, masker, environment)
+        producer = relay.produce(
+            name,
+            meta={"terminal": dict(zip(("rows", "columns"), console.size(), strict=True))},
+            lifecycle="ephemeral" if ephemeral else None,
+            input=allow_input,
+            on_cancel=remote.cancel,
+        )
         upload = _Upload(producer, spool, remote)
         upload.start()
         try:
@@ -149,7 +185,7 @@ def run(
             if stream is None:
                 say(f"watch with: trilane tail {name}")
             upload.running = True
-            _, code = upload.ending = _execute(command, spool, remote)
+            _, code = upload.ending = _execute(running, command[0], remote)
         except BaseException:
             relay.options.retry_for = 0
             raise

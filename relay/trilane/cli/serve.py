@@ -1,6 +1,7 @@
 """``trilane serve``."""
 
 import os
+import re
 import signal
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
@@ -23,6 +24,22 @@ class _Networks(click.ParamType[tuple[IPv4Network | IPv6Network, ...]]):
             return tuple(map(ip_network, value.replace(",", " ").split()))
         except ValueError as error:
             self.fail(f"{error}; give addresses or networks, such as 10.0.0.0/8.", param, ctx)
+
+
+class _Origins(click.ParamType[frozenset[str]]):
+    name = "origins"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> frozenset[str]:
+        """As a browser gives them: with no path, and with no port if it is the usual one."""
+        origins = {origin.removesuffix("/") for origin in value.lower().replace(",", " ").split()}
+        for origin in origins - {"none"}:
+            if not re.fullmatch(r"[a-z][\w+.-]*://[\w.:\[\]-]+", origin, re.ASCII):
+                self.fail(f"{origin!r} is not like https://app.example.com, or none.", param, ctx)
+        return frozenset(
+            re.sub(r"^(https://.*):443$|^(http://.*):80$", r"\1\2", o) for o in origins
+        )
 
 
 @click.command(context_settings={"auto_envvar_prefix": "TRILANE", "show_default": True})
@@ -49,6 +66,20 @@ class _Networks(click.ParamType[tuple[IPv4Network | IPv6Network, ...]]):
     default=60,
     show_envvar=True,
     help="End a stream as abandoned once its producer has been gone for this long.",
+)
+@click.option(
+    "--ephemeral-for",
+    type=Seconds(least=0),
+    default="24h",
+    show_envvar=True,
+    help="Delete an ephemeral stream this long after its ending.",
+)
+@click.option(
+    "--allowed-origins",
+    type=_Origins(),
+    show_default="any, with a token",
+    show_envvar=True,
+    help="Let in only these sites' pages, given with commas, beside the server's own.",
 )
 @click.option(
     "--no-auth",

@@ -170,11 +170,12 @@ def blob() -> None:
 
 @blob.command("put")
 @click.argument("file", type=click.File("rb"), default="-")
+@click.option("--under", metavar="NAME", help="Who may read NAME may fetch it.")
 @client_options
-def put_blob(file: BinaryIO, **where: Any) -> None:
+def put_blob(file: BinaryIO, under: str | None, **where: Any) -> None:
     """Store FILE or stdin, and print its SHA-256."""
     with connect(**where) as relay:
-        _print(relay.blobs.put(file))
+        _print(relay.blobs.put(file, under=under))
 
 
 @blob.command("get")

@@ -1,9 +1,12 @@
 """``trilane tail``."""
 
+from functools import partial
+
 import click
 
 from trilane_protocol.states import Status
 
+from .. import blocking
 from ..client.errors import Gap, NotFound
 from ..client.relay import CONNECT_WITHIN
 from ..stdio import STDOUT, say, write_all
@@ -15,6 +18,17 @@ def _report(name: str, erased: list[range]) -> None:
     while erased:
         offsets = erased.pop(0)
         say(f"stream {name!r}: offsets {offsets[0]} to {offsets[-1]} were erased")
+
+
+def _print(name: str, chunks: blocking.Subscription) -> None:
+    try:
+        for data in chunks.as_bytes():
+            _report(name, chunks.erased)
+            write_all(STDOUT, data)
+    finally:
+        _report(name, chunks.erased)
+    if chunks.ending and chunks.ending.status == Status.ABANDONED:
+        raise click.ClickException(f"stream {name!r} was abandoned by its producer")
 
 
 @click.command()
@@ -55,19 +69,20 @@ def tail(
         if name is None:
             pieces = relay.iterate(lambda r: Following(r, last, not no_follow).pieces(prefix or ""))
             return 0 if print_labelled(pieces) else 1
-        chunks = relay.subscribe(
-            name, offset=offset, cursor=cursor, last=last, follow=not no_follow
-        )
+        subscribe = partial(relay.subscribe, name, follow=not no_follow)
+        chunks = subscribe(offset=offset, cursor=cursor, last=last)
         try:
-            for data in chunks.as_bytes():
-                _report(name, chunks.erased)
-                write_all(STDOUT, data)
+            try:
+                _print(name, chunks)
+            except Gap as gap:
+                if (offset, cursor, chunks.epoch) != (None, None, None):
+                    raise
+                # No place was asked for, and nothing has been printed, so show what is kept.
+                say(f"stream {name!r} is kept only from offset {gap.offset} on")
+                _print(name, subscribe(offset=gap.offset, epoch=gap.epoch))
+                return 1
         except Gap as gap:
             raise click.ClickException(f"{gap}; to go on, pass --from {gap.offset}") from gap
         except NotFound as error:
             raise click.ClickException(f"{error}; `trilane ls` lists them") from error
-        finally:
-            _report(name, chunks.erased)
-        if chunks.ending and chunks.ending.status == Status.ABANDONED:
-            raise click.ClickException(f"stream {name!r} was abandoned by its producer")
     return 0

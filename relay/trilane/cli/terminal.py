@@ -9,7 +9,7 @@ import shutil
 import signal
 import termios
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Final
 
@@ -17,6 +17,7 @@ from trilane_protocol.text import ByteEncoder
 
 from ..stdio import STDERR, STDIN, STDOUT
 from . import console
+from .masking import Masker
 from .remote import Remote
 from .spool import Spool
 
@@ -44,12 +45,21 @@ def _groups_in_session(leader: int) -> set[int]:
 
 
 class Command:
-    def __init__(self, argv: Sequence[str], output: Spool, remote: Remote) -> None:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        output: Spool,
+        remote: Remote,
+        masker: Masker,
+        environment: Mapping[str, str],
+    ) -> None:
         #: Whether it was told to stop, by a signal to us, by Ctrl-C or by a cancel.
         self.interrupted = False
         self._argv = argv
         self._output = output
         self._remote = remote
+        self._masker = masker
+        self._environment = environment
         self._signals = remote.news
         self._encoder = ByteEncoder()
         #: Once it is cancelled: the process groups that have yet to end.
@@ -82,6 +92,7 @@ class Command:
             left = _LAST_BYTES
             while left > 0 and (copied := self._copy_output()):
                 left -= copied
+            self._output.put(self._masker.feed(b"", final=True))
             return self._code
 
     def _spawn(self, terminal: str) -> int:
@@ -99,7 +110,7 @@ class Command:
             setsid=True,
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these.
         )
-        environment = dict(os.environ) | ({} if watched else _NO_PAGERS)
+        environment = dict(self._environment) | ({} if watched else _NO_PAGERS)
         program, *arguments = self._argv
         try:
             return spawn(program, [program, *arguments], environment)
@@ -173,7 +184,7 @@ class Command:
         except OSError as error:
             if error.errno not in (errno.EAGAIN, errno.EIO):
                 raise
-        self._output.put(bytes(data))
+        self._output.put(self._masker.feed(bytes(data)))
         self._mirror(memoryview(data))
         return len(data)
 

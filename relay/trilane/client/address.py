@@ -1,8 +1,11 @@
 """Where the server is, the way there, and the token to show it."""
 
+import asyncio
 import contextlib
+import inspect
 import os
 import ssl
+from collections.abc import Awaitable, Callable
 from functools import cached_property
 from ipaddress import ip_address, ip_network
 from pathlib import Path
@@ -21,9 +24,17 @@ _SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
 #: OpenSSL itself reads SSL_CERT_FILE and SSL_CERT_DIR, and passes over a file that is not there.
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
+TokenSource = str | Callable[[], str | Awaitable[str]]
+
+
+def _usable(token: str | None) -> str | None:
+    if token and not local.is_token(token := token.strip()):
+        raise Unauthorized(f"the token cannot be used: {local.TOKEN_RULE}; check TRILANE_TOKEN")
+    return token or None
+
 
 class Address:
-    def __init__(self, url: str | None, token: str | None) -> None:
+    def __init__(self, url: str | None, token: TokenSource | None) -> None:
         try:
             parts = urlsplit((url or os.environ.get("TRILANE_URL") or DEFAULT_URL).strip())
             scheme = _SCHEMES[parts.scheme]
@@ -45,14 +56,28 @@ class Address:
         self.name = f"{parts.scheme}://{parts.netloc}{prefix}"
         self._is_local = local.is_loopback(parts.hostname)
         in_url = local.parse_query(parts.query).get("token", [""])[0]
-        self._token = (token or in_url or os.environ.get("TRILANE_TOKEN", "")).strip()
+        self._source = token or in_url or os.environ.get("TRILANE_TOKEN", "").strip()
+        self._file = None if self._source else os.environ.get("TRILANE_TOKEN_FILE")
+        #: Whether a token that is refused may be followed by a better one.
+        self.renews = callable(self._source) or bool(self._file)
 
     def token(self) -> str | None:
         """Asked for at each attempt, since a local server may not have made its token yet."""
-        token = self._token or (local.find_token(self._port) if self._is_local else None)
-        if token and not local.is_token(token):
-            raise Unauthorized(f"the token cannot be used: {local.TOKEN_RULE}; check TRILANE_TOKEN")
-        return token or None
+        if self._file:
+            try:
+                return _usable(local.read_token(Path(self._file)))
+            except OSError as error:
+                raise Unauthorized(f"cannot read TRILANE_TOKEN_FILE: {error.strerror}") from None
+        if isinstance(self._source, str) and self._source:
+            return _usable(self._source)
+        return _usable(local.find_token(self._port)) if self._is_local else None
+
+    async def fresh_token(self) -> str | None:
+        """Raises whatever the caller's function does."""
+        if not callable(self._source):
+            return self.token()
+        token = await asyncio.to_thread(self._source)  # It may block, or make a coroutine.
+        return _usable(await token if inspect.isawaitable(token) else token)
 
     @cached_property
     def tls(self) -> ssl.SSLContext | None:
@@ -102,9 +127,9 @@ class Address:
     def unreachable(self, cause: object) -> str:
         return f"cannot reach {self.name}{' through the proxy' if self.proxy else ''}: {cause}"
 
-    def wrong_token(self, token: str | None) -> Unauthorized:
-        problem = "refused the token" if token else "needs a token"
-        return Unauthorized(f"{self.name} {problem}; set TRILANE_TOKEN to the server's token")
+    def wrong_token(self, token: str | None, cause: str) -> Unauthorized:
+        problem = f"refused the token ({cause})" if token else "needs a token"
+        return Unauthorized(f"{self.name} {problem}; set TRILANE_TOKEN to a good one")
 
     def wrong_certificate(self, error: ssl.SSLCertVerificationError) -> TrilaneError:
         return TrilaneError(

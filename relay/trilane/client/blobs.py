@@ -27,8 +27,11 @@ def _read_part(file: BinaryIO) -> bytes:
 
 
 class Blobs(Caller):
-    async def put(self, content: bytes | BinaryIO) -> str:
-        """Store bytes, or the rest of a file, and return their SHA-256 in hex."""
+    async def put(self, content: bytes | BinaryIO, *, under: str | None = None) -> str:
+        """Store bytes, or the rest of a file, and return their SHA-256 in hex.
+
+        Whoever may read the name ``under`` can fetch them. The default is our first prefix.
+        """
         file = (
             io.BytesIO(content) if isinstance(content, bytes | bytearray | memoryview) else content
         )
@@ -49,7 +52,7 @@ class Blobs(Caller):
                 await calls.popleft().result()
         for call in calls:
             await call.result()
-        await self._call("finish-blob", upload=upload, sha256=digest.hexdigest())
+        await self._call("finish-blob", upload=upload, sha256=digest.hexdigest(), under=under)
         return digest.hexdigest()
 
     async def parts(self, sha256: str) -> AsyncIterator[bytes]:
@@ -71,3 +74,6 @@ class Blobs(Caller):
 
     async def get(self, sha256: str) -> bytes:
         return b"".join([part async for part in self.parts(sha256)])
+
+    async def erase(self, sha256: str, *, reason: str) -> None:
+        await self._wait("erase", None, key=new_token(), sha256=sha256.lower(), reason=reason)

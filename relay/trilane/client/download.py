@@ -32,10 +32,14 @@ def _open(address: Address) -> HTTPResponse:
         response: HTTPResponse = opener.open(asked, timeout=_SILENCE_SECONDS)
     except HTTPError as error:
         with error:
-            if error.code == HTTPStatus.UNAUTHORIZED:
-                raise address.wrong_token(token) from None
             said = error.read(500).decode(errors="replace").strip()
-        said = said if error.code == HTTPStatus.CONFLICT else "check that it is Trilane"
+        if error.code == HTTPStatus.UNAUTHORIZED:
+            raise address.wrong_token(token, said) from None
+        said = (
+            said
+            if error.code in (HTTPStatus.CONFLICT, HTTPStatus.FORBIDDEN)
+            else "check that it is Trilane"
+        )
         raise TrilaneError(f"{address.name} answered with HTTP {error.code}; {said}") from None
     except URLError as error:
         if isinstance(error.reason, ssl.SSLCertVerificationError):

@@ -44,6 +44,8 @@ MAX_DELAY: Final = 2.0
 _OPEN_TIMEOUT: Final = 10.0
 _CLOSE_TIMEOUT: Final = 1.0
 _SILENT_INTERVALS: Final = 3
+#: Of fresh tokens in a row. With the delays between them, that is a few seconds.
+_MOST_REFUSALS: Final = 8
 _PING: Final = frames.encode({"op": "ping"})
 # Not the shared generator: programs that all seed it alike would all come back at once.
 _jitter: Final = random.SystemRandom()
@@ -97,6 +99,7 @@ class Link:
         self.reached = False
         self._socket: _Socket | None = None
         self._delays = backoff()
+        self._refusals = 0
         self._task = asyncio.create_task(self._run())
 
     @property
@@ -155,7 +158,14 @@ class Link:
     async def _attempt(self) -> str:
         """Connect, and return why the connection is no more. Raises if trying again is futile."""
         address = self.options.address
-        token = address.token()
+        try:
+            token = await asyncio.wait_for(address.fresh_token(), _OPEN_TIMEOUT)
+        except Exception as error:
+            if not address.renews:
+                raise
+            # Its message may hold a secret, unless it is our own.
+            cause = str(error) if isinstance(error, TrilaneError) else type(error).__name__
+            return f"no token could be had: {cause}"
         try:
             socket = await connect(
                 address.uri,
@@ -199,9 +209,13 @@ class Link:
             raise TrilaneError(f"{address.name} does not speak {SUBPROTOCOL}; check TRILANE_URL")
         closed = await self._converse(socket)
         self._socket = None
-        # A local server that was starting as we connected may have made its token since.
-        if closed.rcvd and closed.rcvd.code == Close.BAD_TOKEN and token == address.token():
-            raise address.wrong_token(token)
+        if closed.rcvd and closed.rcvd.code == Close.BAD_TOKEN:
+            refused = address.wrong_token(token, closed.rcvd.reason)
+            self._refusals += 1
+            # A local server that was starting as we connected may have made its token since.
+            if self._refusals > _MOST_REFUSALS if address.renews else token == address.token():
+                raise refused
+            return str(refused)
         if closed.rcvd and closed.rcvd.code == Close.FULL:
             return f"{address.name} turned us away: {closed.rcvd.reason}"
         return f"lost the connection to {address.name}"
@@ -216,7 +230,7 @@ class Link:
             self._dispatch(await socket.recv(decode=False))
             if self.trouble:
                 log.info("connected to %s", self.options.address.name)
-            self.trouble, self._delays = None, backoff()
+            self.trouble, self._delays, self._refusals = None, backoff(), 0
             while True:
                 self._dispatch(await socket.recv(decode=False))
         except ConnectionClosed as closed:

@@ -10,7 +10,7 @@ from weakref import WeakSet
 from trilane_protocol.fields import Payload
 from trilane_protocol.states import DEFAULT_CONTENT_TYPE
 
-from .address import Address
+from .address import Address, TokenSource
 from .blobs import Blobs
 from .calls import Call, Greeting
 from .checks import checked
@@ -23,9 +23,12 @@ from .producer import Producer
 from .receiver import Receiver
 from .records import Cursors, Records
 from .registration import Registration
+from .retention import Removing, Retention
 from .sender import Sender
 from .steering import Steering
 from .subscription import Reading, Subscription
+from .tokens import Tokens
+from .transfer import Transfer
 from .values import Committed
 
 RETRY_FOR: Final = 60.0
@@ -47,7 +50,7 @@ async def _settle(links: list[Link]) -> None:
                     await call.result()
 
 
-class Relay(Steering, Committing):
+class Relay(Steering, Committing, Removing):
     """A connection to a server, shared by any number of producers and subscriptions."""
 
     def __init__(self, options: Options, connect_within: float | None) -> None:
@@ -57,6 +60,9 @@ class Relay(Steering, Committing):
         self.blobs = Blobs(self._home)
         self.leases = Leases(self._home)
         self.inboxes = Inboxes(self._home)
+        self.retention = Retention(self._home)
+        self.transfer = Transfer(self._home)
+        self.tokens = Tokens(self._home)
         self._registrations: dict[str, Registration] = {}
         self.options = options
         self._connect_within = connect_within
@@ -208,7 +214,7 @@ class Relay(Steering, Committing):
 def connect(
     url: str | None = None,
     *,
-    token: str | None = None,
+    token: TokenSource | None = None,
     retry_for: float = RETRY_FOR,
     connect_within: float | None = CONNECT_WITHIN,
     keepalive: float | None = None,
@@ -216,10 +222,13 @@ def connect(
     """A relay, to be used with ``async with``.
 
     ``url`` and ``token`` default to ``TRILANE_URL`` and ``TRILANE_TOKEN``, and then to the server
-    on this machine. Entering waits up to ``connect_within`` seconds for the server, or with None
-    not at all. After that, work that the server's absence holds up for ``retry_for`` seconds fails
-    with ``Unreachable``. A connection that is silent for three ``keepalive`` intervals is replaced:
-    by default each is a quarter of ``retry_for``, from 1 to 15 seconds.
+    on this machine. ``token`` may be a function, async or not. It is asked at each connection, and
+    so also when the last token has ended.
+
+    Entering waits up to ``connect_within`` seconds for the server, or with None not at all. After
+    that, work that the server's absence holds up for ``retry_for`` seconds fails with
+    ``Unreachable``. A connection that is silent for three ``keepalive`` intervals is replaced: by
+    default each is a quarter of ``retry_for``, from 1 to 15 seconds.
     """
     if keepalive is None:
         keepalive = min(max(retry_for / 4, 1), KEEPALIVE)

@@ -146,3 +146,12 @@ class Viewer(NamedTuple):
     offset: int
     #: How many stored chunks it has yet to be sent.
     lag: int
+
+
+class Window(NamedTuple):
+    """A rule of retention, for one stream or for a prefix."""
+
+    stream: str | None
+    prefix: str | None
+    age: float | None
+    bytes: int | None

@@ -67,7 +67,12 @@ async def _log(view: View, request: commands.Commit, identity: str, results: lis
         for step, result in zip(request.steps, results, strict=True)
         for do, names in [_PLACES[type(step)]]
     ]
-    log, batches = await view.stream(LOG), pack(0, [jsontext.dumps(entry).decode() + "\n"])
+    return await write_line(view, LOG, entry)
+
+
+async def write_line(view: View, name: str, entry: Payload) -> int:
+    """Add to one of the server's own streams, and return the offset."""
+    log, batches = await view.stream(name), pack(0, [jsontext.dumps(entry).decode() + "\n"])
     view.move(log, *rules.append(log, batches, None, "application/x-ndjson", view.now))
     return log.next_offset
 

@@ -1,10 +1,10 @@
 """Takes each request to its rule, and each commit to those who wait for it."""
 
-import base64
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any, Final
 
+from trilane_protocol import admin
 from trilane_protocol import commands as c
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
@@ -15,8 +15,10 @@ from trilane_store.model import Change, Written
 from trilane_store.operations import Outcome, Procedure
 from trilane_store.view import View
 
-from . import commits, cursors, inboxes, leases, listings, messages, records, releases, steering
+from ..access import keys
+from . import commits, erasure, inboxes, leases, messages, releases, retention, steering
 from .background import Background
+from .lookups import Lookups
 from .peers import Peer
 from .presence import Register
 from .producers import Producers
@@ -54,6 +56,11 @@ _RULES: Final[dict[type[c.Command], _Rule]] = {
     c.GetReceipt: _anybody(messages.receipt),
     c.Input: steering.send,
     c.Cancel: _anybody(steering.cancel),
+    admin.Trim: _anybody(retention.trim),
+    admin.Delete: _anybody(retention.delete),
+    admin.SetRetention: _anybody(retention.set_window),
+    admin.Erase: erasure.erase,
+    admin.Revoke: _anybody(keys.revoke),
 }
 #: By collection, what is done with a record that is due, and with how many in one commit.
 _TIMERS: Final[dict[str, tuple[Handler, int]]] = {
@@ -65,6 +72,9 @@ _TIMERS: Final[dict[str, tuple[Handler, int]]] = {
     steering.CANCELS.name: (steering.end_grace, 32),
     steering.INPUT_CHECKS.name: (steering.check_input, 4),
     blobs.UPLOADS: (blobs.expire, 1),
+    erasure.DONE.name: (forget, 128),
+    keys.KEYS.name: (forget, 16),
+    keys.REVOKED.name: (forget, 128),
 }
 
 
@@ -84,7 +94,15 @@ def _procedure(request: c.Command, identity: str, alone: bool) -> Procedure:
 
 
 class Coordinator:
-    def __init__(self, store: Store, committer: Committer, abandon_after: float) -> None:
+    def __init__(
+        self,
+        store: Store,
+        committer: Committer,
+        root: str,
+        abandon_after: float,
+        ephemeral_for: float,
+    ) -> None:
+        """``root`` is the server's own token."""
         self._store = store
         self._committer = committer
         self._background = Background()
@@ -93,19 +111,11 @@ class Coordinator:
         self._watches = Watches(store, self._background)
         self._waiting = Waiting(also_deletions=[messages.QUEUED.name])
         self._timers = {name: Timer(store, committer, name, *how) for name, how in _TIMERS.items()}
-        #: By request, what answers it from outside a commit.
-        self.lookups: dict[type, Callable[[Peer, Any], Awaitable[Payload]]] = {
-            c.GetRecord: lambda _, request: records.get(store, request),
-            c.ListRecords: lambda _, request: records.listing(store, request),
-            c.GetCursor: lambda _, request: cursors.get(store, request),
-            c.ListLeases: lambda _, request: leases.listing(store, request),
-            c.ListMessages: lambda _, request: messages.listing(store, request),
-            c.Describe: lambda _, request: listings.one(store, request),
-            c.ListAgents: lambda _, request: self.register.agents(request),
-            c.ListViewers: lambda _, request: self.register.viewers(request),
-            c.GetBlobPart: self._get_blob_part,
-            c.FinishBlob: self._finish_blob,
-        }
+        self.lookups = Lookups(store, committer, self.register, self.producers, root)
+        self._eraser = erasure.Eraser(store, committer)
+        self._sweeper = retention.Sweeper(store, committer, ephemeral_for)
+        for work in (self._eraser.run, self._sweeper.sweep_ephemeral, self._sweeper.apply_windows):
+            self._background.start(work())
         self._revised: list[Change] = []
         self._written: list[Written] = []
         store.watch(self._committed)
@@ -139,6 +149,10 @@ class Coordinator:
                     inbox = name.removeprefix(c.CLAIM_PREFIX)
                     self._waiting.written({messages.QUEUED.name: {messages.prefix_of(inbox): None}})
             self._watches.written(written)
+            if erasure.PENDING.name in written:
+                self._eraser.asked.set()
+            if retention.WINDOWS.name in written:
+                self._sweeper.rules_changed.set()
             self.producers.input_written(written.get(steering.INPUT.name, {}))
             for name in written.keys() & self._timers.keys():
                 times = [r.due_at for r in written[name].values() if r and r.due_at is not None]
@@ -225,17 +239,3 @@ class Coordinator:
             waiter.withdrawn = True
             if not waiter.trying:
                 waiter.answer(waiter.later)
-
-    async def _get_blob_part(self, peer: Peer, request: c.GetBlobPart) -> Payload:
-        if (blob := await blobs.find(self._store, request.sha256)) is None:
-            raise Refusal(Code.NOT_FOUND, "there is no blob with that SHA-256")
-        content = await blobs.read_part(self._store, blob, request.part)
-        return {"size": blob.size, "part": request.part, "data": base64.b64encode(content).decode()}
-
-    async def _finish_blob(self, peer: Peer, request: c.FinishBlob) -> Payload:
-        upload, sha256 = f"{peer.identity}\n{request.upload}", request.sha256
-        blob = await blobs.find(self._store, sha256)
-        size = blob.size if blob else await blobs.measure(self._store, upload, sha256)
-        finish = partial(blobs.finish, upload=upload, sha256=sha256, size=size)
-        await self._committer.perform(Procedure(finish))
-        return {"sha256": sha256, "size": size}

@@ -1,6 +1,9 @@
 """Streams as clients see them listed."""
 
+from collections.abc import Sequence
 from functools import partial
+
+from msgspec.structs import replace
 
 from trilane_protocol import commands, jsontext
 from trilane_protocol.fields import Payload
@@ -11,7 +14,7 @@ from trilane_store.interface import Store
 from trilane_store.model import Stream
 from trilane_store.reader import Reader
 
-from .paging import page, terms
+from .paging import across, page, terms
 
 
 def ending(stream: Stream) -> Payload:
@@ -50,7 +53,12 @@ async def one(reader: Reader, request: commands.Describe) -> Payload:
     return describe(stream)
 
 
-async def listing(store: Store, request: ListStreams) -> Payload:
+async def listing(store: Store, request: ListStreams, prefixes: Sequence[str]) -> Payload:
+    """``prefixes`` are the parts of the request's that its caller may see."""
+    return await across(prefixes, lambda prefix: _listing(store, replace(request, prefix=prefix)))
+
+
+async def _listing(store: Store, request: ListStreams) -> Payload:
     wanted = terms(request.meta)
 
     async def entry(stream: Stream) -> tuple[str, Payload | None, int]:

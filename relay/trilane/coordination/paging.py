@@ -39,8 +39,20 @@ async def page(
             else:
                 entries.append(found)
         if len(items) < count:
-            return {key: entries, "more": False}
+            return {key: entries, "more": False, "after": after}
         count = min(2 * count, 128) if count < 128 else count
+
+
+async def across(prefixes: Sequence[str], listing: Callable[[str], Awaitable[Payload]]) -> Payload:
+    """A page of a listing that is asked for under each of several prefixes, in order."""
+    for prefix in prefixes:
+        found = await listing(prefix)
+        if found["more"] or any(type(value) is list and value for value in found.values()):
+            found["more"] |= prefix != prefixes[-1]
+            break
+    if not found["more"]:
+        del found["after"]
+    return found
 
 
 def records_of(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Final
 from trilane_protocol.fields import Payload, RequestId
 from trilane_protocol.frames import Lane
 
+from ..access.permits import Permit
 from ..core.consumer import Consumer
 from ..core.outbox import Outbox
 
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from .waiting import Waiter
     from .watches import Watch
 
-#: Whose the server's own token is.
-ADMIN: Final = "admin"
 _numbers: Final = itertools.count()
 
 
@@ -32,15 +31,17 @@ class Peer:
         "identity",
         "instances",
         "number",
+        "permit",
         "seen",
         "waiters",
         "watches",
     )
 
-    def __init__(self, consumer: Consumer, identity: str, address: str) -> None:
+    def __init__(self, consumer: Consumer, permit: Permit, address: str) -> None:
         self.number = next(_numbers)
         self.consumer = consumer
-        self.identity = identity
+        self.permit = permit
+        self.identity = permit.subject
         self.address = address
         #: When it last sent anything.
         self.seen = time.time()

@@ -59,6 +59,8 @@ class Producers:
         hold = Hold(peer, stream, id)
         self._pass_on_cancel(hold, stream)
         others = list(self._holds.get(stream.name, ()))
+        if stream.status is not Status.OPEN and (earlier := peer.holds.get(stream.name)):
+            self._drop(earlier)
         if stream.status is not Status.OPEN or any(o.attempt > hold.attempt for o in others):
             return
         for other in others:

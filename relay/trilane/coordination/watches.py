@@ -37,7 +37,9 @@ class Watch:
         self.collection = (
             records.collection_of(request.collection) if request.collection else _STREAMS
         )
-        self.prefix = f"{request.only}\n" if request.only else request.prefix
+        self.prefixes = [f"{request.only}\n" if request.only else request.prefix]
+        if not (request.only or request.collection):
+            self.prefixes = peer.permit.within(request.prefix)
         self.asked = asyncio.Event()
         self.task: asyncio.Task[None]
         self._store = store
@@ -85,7 +87,9 @@ class Watch:
                 entries = (page := await records.listing(self._store, asked))["records"]
             else:
                 listed = ListStreams(request.prefix, after, MAX_LIST_LENGTH)
-                entries = (page := await listings.listing(self._store, listed))["streams"]
+                entries = (page := await listings.listing(self._store, listed, self.prefixes))[
+                    "streams"
+                ]
             await self._send({"entries": entries, "first": not after, "last": not page["more"]})
             if not page["more"]:
                 return
@@ -119,20 +123,22 @@ class Watches:
 
     def start(self, peer: Peer, request: commands.Watch) -> None:
         watch = peer.watches[request.id] = Watch(self._store, peer, request)
-        self._by_collection[watch.collection].add(watch.prefix, watch)
+        for prefix in watch.prefixes:
+            self._by_collection[watch.collection].add(prefix, watch)
         watch.task = self._background.start(watch.run())
 
     def stop(self, watch: Watch) -> None:
         watch.task.cancel()
         watches = self._by_collection[watch.collection]
-        watches.remove(watch.prefix, watch)
+        for prefix in watch.prefixes:
+            watches.remove(prefix, watch)
         if not watches:
             del self._by_collection[watch.collection]
 
     def _note(self, collection: str, name: str) -> None:
         for watches in self._by_collection[collection].matching(name):
             for watch in watches:
-                if collection != _STREAMS or listings.is_shown(name, watch.prefix):
+                if collection != _STREAMS or listings.is_shown(name, watch.prefixes[0]):
                     watch.note(name)
 
     def revised(self, change: Change) -> None:

@@ -116,12 +116,11 @@ class Backlog:
             size = max(size, min(2 * subscription.read_size, MAX_READ_BYTES, self._limit // 8))
             if len(feed.subscriptions) == 1:
                 # Nobody else wants what it has sent, and memory that is used again is much quicker.
-                for page in feed.pages:
-                    self._drop(id(page))
+                self.forget(feed)
         stream = feed.stream
         self.reads += 1
         page = await self._store.read(stream, offset, size)
-        if page and feed.stream.epoch == stream.epoch:
+        if page and (feed.stream.epoch, feed.stream.erasures) == (stream.epoch, stream.erasures):
             subscription.read_end, subscription.read_size = page[-1].end, size
             self._keep(feed, page)
 
@@ -133,6 +132,10 @@ class Backlog:
         feed.pages.append(page)
         self._pages[id(page)] = feed, page, size
         self.size += size
+
+    def forget(self, feed: Feed) -> None:
+        for page in feed.pages:
+            self._drop(id(page))
 
     def _drop(self, key: int) -> None:
         feed, page, size = self._pages.pop(key)

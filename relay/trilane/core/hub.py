@@ -135,7 +135,10 @@ class Hub:
                 self._ring_bytes -= feed.ring.shrink(0)
                 feed.pages, feed.attempts = [], []
                 for subscription in feed.subscriptions:
-                    subscription.restart(gap=before.epoch is not None)
+                    subscription.restart(gap=before.epoch is not None or stream.first_offset > 0)
+            elif stream.erasures != before.erasures:
+                self._ring_bytes -= feed.ring.shrink(0)
+                self._backlog.forget(feed)
             if change.attempts:
                 feed.attempts += [attempt for attempt, _ in change.attempts]
             ring = feed.ring

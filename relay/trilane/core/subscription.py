@@ -136,14 +136,14 @@ class Subscription:
             if self.behind:
                 self._backlog.release(self)
         elif batch := self._from_pages(stop):
-            if not batch.body:  # Erased offsets take no credit.
-                batch = self._from_pages(most) or batch
-                self.offset = batch.end
-                return self.consumer.dialect.erased(stream, self.lane, batch)
             self.consumer.counts.from_store += batch.count
         else:
             self._backlog.fetch(self)
             return None
+        if not batch.body:  # Erased offsets take no credit.
+            batch = take(feed.ring.batches, offset, most) or self._from_pages(most) or batch
+            self.offset = batch.end
+            return self.consumer.dialect.erased(stream, self.lane, batch)
         self.offset = offset = offset + batch.count
         credit.remaining -= batch.count
         # An attempt or an ending may follow the last chunk. Otherwise nothing more is due.

@@ -15,9 +15,11 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from trilane_store.committer import Committer
+from trilane_store.interface import Store
 from trilane_store.sqlite import SQLiteStore
 
 from .. import local
+from ..access.keyring import Keyring
 from ..coordination.coordinator import Coordinator
 from ..core.hub import Hub
 from . import auth
@@ -93,12 +95,14 @@ async def _sweep(hub: Hub) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _services(settings: Settings, metrics: Metrics) -> AsyncIterator[Services]:
+async def _services(
+    store: Store, settings: Settings, metrics: Metrics, root: str
+) -> AsyncIterator[Services]:
     async with contextlib.AsyncExitStack() as stack:
-        store = await SQLiteStore.open(settings.data)
-        stack.push_async_callback(store.close)
         committer = Committer(store, metrics.commit_seconds.observe)
-        coordinator = Coordinator(store, committer, settings.abandon_after)
+        coordinator = Coordinator(
+            store, committer, root, settings.abandon_after, settings.ephemeral_for
+        )
         services = Services(store, committer, Hub(store, settings.bounds), coordinator)
         stack.push_async_callback(services.hub.close)
         stack.push_async_callback(services.committer.close)
@@ -123,14 +127,19 @@ async def serve(settings: Settings) -> AsyncIterator[Server]:
     with _listen(settings) as listener:
         host, port = listener.getsockname()[:2]
         metrics, roster = Metrics(), Roster(settings.max_connections)
-        async with _services(settings, metrics) as services:
-            metrics.observe(services, roster)
+        async with contextlib.AsyncExitStack() as stack:
+            store = await SQLiteStore.open(settings.data)
+            stack.push_async_callback(store.close)
             token, token_file = None if settings.no_auth else settings.token, None
             if token is None and not settings.no_auth:
                 token_file = settings.data / local.TOKEN_FILE
                 token = auth.stored_token(token_file)
             auth.publish_token(port, token_file)
-            gate = auth.Gate(token, settings.trusted_proxies)
+            gate = auth.Gate(token, await Keyring.load(store, token or ""), settings)
+            services = await stack.enter_async_context(
+                _services(store, settings, metrics, token or "")
+            )
+            metrics.observe(services, roster)
             async with _accepting(
                 listener,
                 Routes(services, gate, roster, metrics.registry).router(settings.open_metrics),

@@ -3,7 +3,7 @@
 import hmac
 import logging
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Final
@@ -12,8 +12,10 @@ from urllib.parse import urlsplit
 from trilane_store.sqlite.folder import put_in_place
 
 from .. import local
+from ..access.keyring import WRONG, Denied, Keyring
+from ..access.permits import ROOT, Permit
 from .proxies import client_address
-from .settings import StartupError
+from .settings import Settings, StartupError
 
 log = logging.getLogger(__name__)
 
@@ -25,33 +27,46 @@ Headers = Callable[[str], list[str]]
 
 
 class Gate:
-    def __init__(self, token: str | None, proxies: Sequence[IPv4Network | IPv6Network]) -> None:
+    def __init__(self, token: str | None, keyring: Keyring, settings: Settings) -> None:
         """With no token, every program on this machine gets in."""
+        self.keyring = keyring
         self._token = token and token.encode()
-        self._proxies = proxies
+        self._proxies = settings.trusted_proxies
+        self._origins = settings.allowed_origins
 
     def client(self, peer: str, headers: Headers) -> str:
         return client_address(peer, headers("X-Forwarded-For"), self._proxies)
 
-    def admits(self, client: str, headers: Headers, query: Mapping[str, list[str]]) -> bool:
-        if not self._token:
-            # Any web page can reach a loopback port, but must say where it is from. One whose own
-            # name has been pointed at this machine gives itself away by that name.
-            places = [*headers("Origin"), *(f"//{host}" for host in headers("Host"))]
-            # Nor may a proxy bring anybody in, whether or not it has been named.
-            beyond = client_address(client, headers("X-Forwarded-For"), _LOOPBACK)
-            return local.is_loopback(beyond) and all(map(_is_local, places))
+    def admit(self, client: str, headers: Headers, query: Mapping[str, list[str]]) -> Permit:
+        """Raises ``Denied``."""
+        hosts = [host.lower() for host in headers("Host")]
+        origins = [origin.lower() for origin in headers("Origin")]
+        others = [origin for origin in origins if origin.partition("://")[2] not in hosts]
+        if self._origins is not None and not self._origins.issuperset(others):
+            raise Denied("pages of this origin are not allowed")
         parts = (value.partition(" ") for value in headers("Authorization"))
         bearers = [value.strip() for scheme, _, value in parts if scheme.lower() == "bearer"]
-        return any(
-            hmac.compare_digest(offered.encode("utf-8", "replace"), self._token)
-            for offered in bearers + query.get("token", [])[:1]
-        )
+        offered = bearers[:1] + query.get("token", [])[:1]
+        for token in offered:
+            if self._token and hmac.compare_digest(token.encode("utf-8", "replace"), self._token):
+                return ROOT
+        if scoped := [token for token in offered if token.count(".") == 2]:
+            return self.keyring.verify(scoped[-1])
+        if self._token:
+            raise Denied(WRONG)
+        # Any web page can reach a loopback port, but its browser says where it is from. One whose
+        # own name has been pointed at this machine gives itself away by that name.
+        from_a_page = others or {"cross-site", "same-site"} & set(headers("Sec-Fetch-Site"))
+        # Nor may a proxy bring anybody in, whether or not it has been named.
+        beyond = client_address(client, headers("X-Forwarded-For"), _LOOPBACK)
+        if from_a_page or not local.is_loopback(beyond) or not all(map(_is_local, hosts)):
+            raise Denied(WRONG)
+        return ROOT
 
 
-def _is_local(url: str) -> bool:
+def _is_local(host: str) -> bool:
     try:
-        return local.is_loopback(urlsplit(url).hostname or "")
+        return local.is_loopback(urlsplit(f"//{host}").hostname or "")
     except ValueError:
         return False
 

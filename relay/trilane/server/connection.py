@@ -23,6 +23,7 @@ from trilane_protocol.errors import Close
 from trilane_protocol.limits import MAX_MESSAGE_BYTES, PATH, SUBPROTOCOL
 
 from .. import local
+from ..access.keyring import Denied
 from . import framing
 from .auth import Gate
 from .roster import Cause, Roster
@@ -187,8 +188,10 @@ class Connection(asyncio.Protocol):
         query = local.parse_query(query_string)
         headers = request.headers.get_all
         self._client = self._gate.client(self._client, headers)
-        if not self._gate.admits(self._client, headers, query):
-            self._dismiss(Cause.TOKEN, Close.BAD_TOKEN, "the token is missing or wrong")
+        try:
+            permit = self._gate.admit(self._client, headers, query)
+        except Denied as denied:
+            self._dismiss(Cause.TOKEN, Close.BAD_TOKEN, str(denied))
             return
         if not self._roster.admit(self.transport):
             reason = f"the server is at its limit of {self._roster.limit} connections"
@@ -200,8 +203,14 @@ class Connection(asyncio.Protocol):
             extended=websocket.subprotocol is not None,
             auto_credit=query.get("credit") == ["auto"],
             write=self._write,
+            permit=permit,
             address=self._client,
         )
+        self._gate.keyring.follow(permit, self._lose_access)
+
+    def _lose_access(self, cause: str) -> None:
+        self._dismiss(Cause.TOKEN_ENDED, Close.BAD_TOKEN, cause)
+        self._flush()
 
     def _other_frame(self, session: Session, frame: Frame) -> None:
         session.peer.seen = time.time()
@@ -313,6 +322,7 @@ class Connection(asyncio.Protocol):
 
     def _end_session(self) -> None:
         if self._session:
+            self._gate.keyring.unfollow(self._lose_access)
             self._session.close()
             self._session = None
 

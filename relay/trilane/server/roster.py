@@ -23,6 +23,7 @@ class Cause(StrEnum):
     """Why the server sent a peer away."""
 
     TOKEN = "token"
+    TOKEN_ENDED = "token-ended"
     FULL = "connection-limit"
     SLOW_REQUEST = "slow-request"
     MESSAGE_SIZE = "message-size"
@@ -32,7 +33,11 @@ class Cause(StrEnum):
 
 
 # Browsers open sockets that they never use, and laptops go to sleep.
-_LEVELS: Final = {Cause.SLOW_REQUEST: logging.DEBUG, Cause.SILENT: logging.INFO}
+_LEVELS: Final = {
+    Cause.SLOW_REQUEST: logging.DEBUG,
+    Cause.SILENT: logging.INFO,
+    Cause.TOKEN_ENDED: logging.INFO,
+}
 
 
 class Roster:

@@ -1,5 +1,6 @@
 """What the server answers over plain HTTP."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -13,11 +14,14 @@ from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from trilane_protocol.errors import Refusal
 from trilane_protocol.limits import BACKUP_PATH, PATH
 from trilane_store.errors import StoreError
 from trilane_store.interface import Snapshot
 
 from .. import local
+from ..access import rules
+from ..access.keyring import Denied
 from .auth import Gate
 from .roster import Cause, Roster
 from .session import Services
@@ -34,11 +38,6 @@ def _line(text: str, status: HTTPStatus = HTTPStatus.OK, **headers: str) -> Resp
     return PlainTextResponse(f"{text}\n", status, _PRIVATE | headers)
 
 
-async def _parts(snapshot: Snapshot) -> AsyncIterator[bytes]:
-    for start in range(0, snapshot.size, _PART_BYTES):
-        yield await snapshot.read(start, _PART_BYTES)
-
-
 class Routes:
     def __init__(
         self, services: Services, gate: Gate, roster: Roster, metrics: CollectorRegistry
@@ -53,8 +52,11 @@ class Routes:
             Route(PATH, _line("connect with a WebSocket, by GET", HTTPStatus.UPGRADE_REQUIRED)),
             Route("/healthz", self._health),
             Route("/readyz", self._readiness),
-            Route("/metrics", self._measure if open_metrics else self._guarded(self._measure)),
-            Route(BACKUP_PATH, self._guarded(self._backup)),
+            Route(
+                "/metrics",
+                self._measure if open_metrics else self._guarded(self._measure, rules.Metrics()),
+            ),
+            Route(BACKUP_PATH, self._guarded(self._backup, rules.Backup())),
         ]
         # A redirect would lose a proxy's path prefix, and repeat the query with its token.
         return Router(routes, redirect_slashes=False)
@@ -63,15 +65,20 @@ class Routes:
         peer = request.client.host if request.client else "unknown"
         return self._gate.client(peer, request.headers.getlist)
 
-    def _guarded(self, endpoint: Endpoint) -> Endpoint:
+    def _guarded(self, endpoint: Endpoint, operation: object) -> Endpoint:
         async def guarded(request: Request) -> ASGIApp:
             client = self._client(request)
             query = local.parse_query(request.scope["query_string"].decode("latin-1"))
-            if self._gate.admits(client, request.headers.getlist, query):
-                return await endpoint(request)
-            self._roster.dismissed(client, Cause.TOKEN)
-            challenge = {"WWW-Authenticate": "Bearer"}
-            return _line("the token is missing or wrong", HTTPStatus.UNAUTHORIZED, **challenge)
+            try:
+                request.state.permit = self._gate.admit(client, request.headers.getlist, query)
+                rules.check(request.state.permit, operation)
+            except Denied as denied:
+                self._roster.dismissed(client, Cause.TOKEN)
+                challenge = {"WWW-Authenticate": "Bearer"}
+                return _line(str(denied), HTTPStatus.UNAUTHORIZED, **challenge)
+            except Refusal as refusal:
+                return _line(refusal.message, HTTPStatus.FORBIDDEN)
+            return await endpoint(request)
 
         return guarded
 
@@ -87,6 +94,13 @@ class Routes:
         body = generate_latest(self._metrics)
         return Response(body, headers=_PRIVATE, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
+    async def _parts(self, snapshot: Snapshot, request: Request) -> AsyncIterator[bytes]:
+        for start in range(0, snapshot.size, _PART_BYTES):
+            if self._gate.keyring.fault(request.state.permit):
+                request.state.transport.abort()
+                await asyncio.Event().wait()  # The response is cancelled once that is noticed.
+            yield await snapshot.read(start, _PART_BYTES)
+
     async def _backup(self, request: Request) -> ASGIApp:
         async def respond(scope: Scope, receive: Receive, send: Send) -> None:
             async with AsyncExitStack() as stack:
@@ -100,7 +114,7 @@ class Routes:
                 client = self._client(request)
                 log.info("sending a backup to %s", client, extra={"client": client})
                 await StreamingResponse(
-                    _parts(snapshot) if request.method == "GET" else [],
+                    self._parts(snapshot, request) if request.method == "GET" else [],
                     headers=_PRIVATE
                     | {"Content-Length": str(snapshot.size), "Connection": "close"},
                     media_type="application/octet-stream",

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Final
 
-from trilane_protocol import commands, parser
+from trilane_protocol import parser
 from trilane_protocol.commands import Command
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
-from trilane_protocol.frames import Family, Lane
+from trilane_protocol.frames import Family
 from trilane_protocol.limits import MAX_INTEGER, SUBPROTOCOL
 from trilane_protocol.requests import (
     Checkpoint,
@@ -33,9 +33,10 @@ from trilane_store.errors import StoreError
 from trilane_store.interface import Store
 from trilane_store.model import Stream
 
-from ..coordination import listings
+from ..access import rules
+from ..access.permits import Permit
 from ..coordination.coordinator import PROCEDURE_BYTES, Coordinator
-from ..coordination.peers import ADMIN, Peer
+from ..coordination.peers import Peer
 from ..core.consumer import Consumer
 from ..core.credit import Credit
 from ..core.hub import Hub
@@ -80,6 +81,7 @@ class Session:
         extended: bool,
         auto_credit: bool,
         write: Callable[[bytes], None],
+        permit: Permit,
         address: str,
     ) -> None:
         self._services = services
@@ -87,7 +89,8 @@ class Session:
         self._extended = extended
         self._dialect = dialects.Extended() if extended else dialects.Base()
         self.consumer = Consumer(services.hub.scheduler, self._dialect, write)
-        self.peer = Peer(self.consumer, ADMIN, address)
+        self.peer = Peer(self.consumer, permit, address)
+        self._producible = rules.producible(permit)
         self._coordinator = services.coordinator
         self._coordinator.register.peers.add(self.peer)
         self._shared_credit = None
@@ -126,7 +129,8 @@ class Session:
                 size = _PRODUCE_BYTES
                 for batch in request.batches:
                     size += len(batch.body)
-                if not held or (request.stream not in held and _BARRIER not in held):
+                free = not held or (request.stream not in held and _BARRIER not in held)
+                if free and request.stream.startswith(self._producible):
                     self._pending_bytes += size
                     self._committer.submit(request, size, self._produced)
                     continue
@@ -137,10 +141,15 @@ class Session:
                 size = PROCEDURE_BYTES + request.weight
             else:
                 size = _OTHER_BYTES + len(getattr(request, "meta", None) or b"")
-            self._take(request, size)
+            try:
+                rules.check(self.peer.permit, request)
+            except Refusal as refusal:
+                self._refuse(request, refusal)
+            else:
+                self._take(request, size)
 
     def _is_lookup(self, request: Request) -> bool:
-        return type(request) is ListStreams or type(request) in self._coordinator.lookups
+        return type(request) in self._coordinator.lookups.kinds
 
     def _take(self, request: Request, size: int) -> None:
         held = self._held
@@ -295,7 +304,12 @@ class Session:
             case End(), Stream() as stream:
                 self._reply(request, "finished", nextOffset=stream.next_offset)
             case Checkpoint(cursor=cursor, offset=offset), _:
-                self._reply(request, "checkpointed", cursor=cursor, offset=offset)
+                self._reply(
+                    request,
+                    "checkpointed",
+                    cursor=rules.own_cursor(self.peer.permit, cursor),
+                    offset=offset,
+                )
         self._release(size)
 
     # Requests that read the store
@@ -326,9 +340,5 @@ class Session:
         self._need_extensions()
         if self.unheeding() or self.peer.unsent() > _MAX_UNSENT_BYTES:
             raise Refusal(Code.LIMIT, "too many earlier replies are still unread", retry=True)
-        if isinstance(request, ListStreams):
-            self._reply(request, "listed", **await listings.listing(self._services.store, request))
-        elif isinstance(request, Command):
-            found = await self._coordinator.lookups[type(request)](self.peer, request)
-            lane = Lane.BULK if isinstance(request, commands.GetBlobPart) else Lane.CONTROL
-            self.peer.tell(request.reply, found, request.id, lane)
+        assert isinstance(request, ListStreams | Command)
+        await self._coordinator.lookups.answer(self.peer, request)

@@ -25,6 +25,10 @@ class Settings:
     keepalive: float = 15.0
     #: Seconds that a producer may be gone before its stream is abandoned.
     abandon_after: float = 60.0
+    #: Seconds from an ephemeral stream's ending until it is deleted.
+    ephemeral_for: float = 24 * 3600.0
+    #: The origins, beside the server's own, whose pages may use a token. None means any.
+    allowed_origins: frozenset[str] | None = None
     max_connections: int = 20_000
     #: Only these are believed when they say whom they forward for.
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...] = ()

@@ -111,7 +111,8 @@ class _Audit:
                         batch = segments.to_batch(row)
                         self._advance(len(batch.body))
                         if batch.body:
-                            self.report.chunks += batch.end - max(batch.offset, stream.first_offset)
+                            start = max(batch.offset, stream.first_offset)
+                            self.report.chunks += max(batch.end - start, 0)
                         yield batch.offset, batch.end
 
     def _check_stream(self, stream: Stream, spans: list[tuple[int, int]]) -> None:

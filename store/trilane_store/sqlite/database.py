@@ -89,12 +89,12 @@ def _expand(template: str, rows: int, columns: int) -> str:
     return template.format(",".join([f"({','.join('?' * columns)})"] * rows))
 
 
-def for_rows(template: str, rows: Sequence[Row], row_bytes: int = 1) -> Iterator[Statement]:
+def for_rows(template: str, rows: Sequence[Row], row_bytes: int = 0) -> Iterator[Statement]:
     """Statements that put many rows in place of ``{}`` at a time.
 
     SQLite's thread must win the GIL back after each step, and ``executemany`` steps once a row.
     """
-    most = min(_STATEMENT_BYTES // row_bytes + 1, _MAX_ROWS)
+    most = min(_STATEMENT_BYTES // (row_bytes + 1) + 1, _MAX_ROWS)
     for start in range(0, len(rows), most):
         part = rows[start : start + most]
         yield _expand(template, len(part), len(part[0])), list(chain.from_iterable(part))
@@ -186,6 +186,16 @@ class Database(aiosqlite.Connection):
         """Fold the log into the database, sync both, and say whether no reader was in the way."""
         ((busy, pages, folded),) = await self.query("PRAGMA wal_checkpoint(PASSIVE)")
         return not busy and pages == folded
+
+    async def empty_log(self) -> bool:
+        """Also forget the pages in memory. Say whether no reader was in the way."""
+        await self.query("PRAGMA busy_timeout = 20")
+        try:
+            ((busy, _, _),) = await self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            await self.query("PRAGMA busy_timeout = 5000")
+        await self.query("PRAGMA shrink_memory")
+        return not busy
 
     async def hold_checkpoints(self, held: bool) -> None:
         await self.query(f"PRAGMA wal_autocheckpoint = {0 if held else _CHECKPOINT_PAGES}")

@@ -11,11 +11,11 @@ from typing import Final
 
 from msgspec import Struct, field
 
-from trilane_protocol.batches import Batch
+from trilane_protocol.limits import MAX_INTEGER
 from trilane_protocol.states import Status
 
 from ..model import Change, Stream
-from . import journal, segments, streams
+from . import journal, removal, segments, streams
 from .checksum import Row, signed
 from .database import Statement, for_rows
 from .journal import ENTRY, Tail
@@ -32,13 +32,11 @@ MAX_TAILS: Final = 20_000
 #: How much of the journal that is no longer needed is deleted for each seal that is allowed.
 _DROP_BYTES: Final = 256 << 10
 
-_TRIM: Final = "DELETE FROM segments WHERE stream = ? AND end_offset <= ?"
 _DROP_JOURNAL: Final = "DELETE FROM journal WHERE position < ?"
 _COUNT_COMMIT: Final = "UPDATE commits SET number = ?"
 _DELETES: Final = (
     "DELETE FROM streams WHERE id IN (VALUES {})",
     "DELETE FROM attempts WHERE stream IN (VALUES {})",
-    "DELETE FROM segments WHERE stream IN (VALUES {})",
 )
 
 
@@ -52,6 +50,8 @@ class Plan(Struct):
     journal_bytes: int = 0
     sealed: set[int] = field(default_factory=set)
 
+    #: By stream id, the offset before which its segments are no longer needed.
+    garbage: dict[int, int] = field(default_factory=dict)
     deleted: list[Row] = field(default_factory=list)
     stream_rows: list[Row] = field(default_factory=list)
     attempt_rows: list[Row] = field(default_factory=list)
@@ -65,16 +65,19 @@ class Plan(Struct):
             self.attempt_rows.append(signed(stream.id, number, *attempt, key))
         trimmed = stream.first_offset > change.before.first_offset
         if trimmed:
-            self.last.append((_TRIM, (stream.id, stream.first_offset)))
-        if trimmed or stream.status is not Status.OPEN:
+            self.garbage[stream.id] = stream.first_offset
+        if trimmed or change.stamps or stream.status is not Status.OPEN:
             self.sealed.add(stream.id)
 
-    def seal(self, stream: Stream, tail: Tail | None, batches: list[Batch]) -> None:
+    def seal(self, change: Change, tail: Tail | None) -> None:
+        stream, batches = change.stream, change.batches
         self.sealed.add(stream.id)
         if stream.status is Status.ABSENT:
             self.deleted.append((stream.id,))
+            self.garbage[stream.id] = MAX_INTEGER
             return
         stamps = segments.STAMP.pack(batches[0].offset, self.now) if batches else b""
+        stamps += b"".join([segments.STAMP.pack(*stamp) for stamp in change.stamps])
         if tail:
             batches, stamps = [tail.batch(), *batches], bytes(tail.stamps) + stamps
         self.segment_rows += segments.to_rows(stream.id, batches, stamps)
@@ -83,12 +86,13 @@ class Plan(Struct):
     def statements(self) -> list[Statement]:
         if self.journal_bytes and not (self.stream_rows or self.deleted):
             return self.last
-        largest = max([len(row[-1]) for row in self.segment_rows], default=1)
+        largest = max([len(row[-1]) for row in self.segment_rows], default=0)
         statements = [
             *(statement for template in _DELETES for statement in for_rows(template, self.deleted)),
             *for_rows(streams.UPSERT, self.stream_rows),
             *for_rows(streams.INSERT_ATTEMPTS, self.attempt_rows),
             *for_rows(segments.INSERT, self.segment_rows, largest),
+            *removal.note_garbage(self.garbage),
             *self.last,
         ]
         if statements and not self.journal_bytes:
@@ -105,6 +109,15 @@ class Layout:
         #: By stream id, oldest first.
         self.tails = OrderedDict(tails)
         self._position = position
+        #: The journal's rows before this are to go as soon as they can.
+        self._unwanted = 0
+
+    def renew_journal(self) -> None:
+        self._unwanted = self._position
+
+    @property
+    def journal_is_new(self) -> bool:
+        return self._start >= self._unwanted
 
     def overdue(self, now: int) -> Iterator[int]:
         """The ids of the streams whose tails should be sealed, oldest first."""
@@ -114,6 +127,7 @@ class Layout:
                 now - tail.since < SEAL_AFTER_MS
                 and self._position - tail.position < MAX_JOURNAL_BYTES
                 and index >= excess
+                and tail.position >= self._unwanted
             ):
                 return
             yield stream_id
@@ -159,7 +173,7 @@ class Layout:
                 tail and size < SEAL_BYTES + stream.id * 6151 % _SEAL_SPREAD
             )
             if full or stream.id in plan.sealed:
-                plan.seal(stream, tail, batches)
+                plan.seal(change, tail)
                 continue
             if batches:
                 plan.journalled.append(change)

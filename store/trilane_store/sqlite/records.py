@@ -19,6 +19,7 @@ _UPSERT: Final = """
     checksum = excluded.checksum
 """
 _SELECT: Final = "SELECT * FROM records WHERE collection = ? AND "
+FIRST_OF: Final = "SELECT * FROM records WHERE collection = ? LIMIT ?"
 _UNDER: Final = "id >= ? AND id < CAST(? AS TEXT)"
 #: With no more records than this under a prefix, they are sorted. With more, it is quicker to go
 #: through the collection by rank, and pass over those of other prefixes.
@@ -42,7 +43,7 @@ def statements(written: Written) -> list[Statement]:
                 kept.append(signed(*record))
             else:
                 gone.append((collection, id))
-    largest = max([len(row[3]) for row in kept], default=0) + 1
+    largest = max([len(row[3]) for row in kept], default=0)
     return [*for_rows(_DELETE, gone), *for_rows(_UPSERT, kept, largest)]
 
 

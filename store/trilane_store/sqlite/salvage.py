@@ -16,7 +16,7 @@ from trilane_protocol.states import Status
 
 from ..errors import Damaged
 from ..model import Stream
-from . import folder, journal, records, segments, streams
+from . import folder, journal, records, removal, segments, streams
 from .audit import Report, audit_file, holes, lost
 from .backups import new_folder
 from .checksum import Row, signed
@@ -27,6 +27,7 @@ from .scanning import Progress, database_of, intact, reading
 NAMELESS: Final = "lost+found/"
 
 _SPANS: Final = "SELECT end_offset - count, end_offset FROM segments WHERE stream = ? ORDER BY 2"
+_DISCARD: Final = "DELETE FROM segments WHERE stream = ? AND end_offset <= ?"
 _HEAD: Final = "SELECT coalesce(max(end_offset), 0) FROM segments WHERE stream = ?"
 
 
@@ -71,6 +72,12 @@ class _Copy:
             for stream_id, batch in entries:
                 if batch.offset >= self._new.execute(_HEAD, (stream_id,)).fetchone()[0]:
                     self._add_segment(stream_id, batch, now)
+        for record in intact(old, "records", "*", records.from_row, _ignore):
+            if record.collection == removal.GARBAGE:
+                self._new.execute(_DISCARD, (int(record.id), int(record.value)))
+                continue
+            for statement in records.statements({record.collection: {record.id: record}}):
+                self._new.execute(*statement)
         rows_lost: list[str] = []
         for stream in intact(old, "streams", streams.COLUMNS, streams.from_row, rows_lost.append):
             self._add_stream(stream)
@@ -84,9 +91,6 @@ class _Copy:
             self._add_stream(
                 stream.revised(epoch=0, status=Status.FAILED, incarnation=0, attempts=1)
             )
-        for record in intact(old, "records", "*", records.from_row, _ignore):
-            for statement in records.statements({record.collection: {record.id: record}}):
-                self._new.execute(*statement)
         return self._losses
 
     def _add_segment(self, stream_id: int, batch: Batch, now: int) -> None:

@@ -27,6 +27,7 @@ MIGRATIONS: Final = [
         takes_input INTEGER NOT NULL,
         cancel_at INTEGER,
         cancelled INTEGER,
+        erasures INTEGER NOT NULL,
         lifecycle TEXT NOT NULL,
         content_type TEXT NOT NULL,
         meta BLOB NOT NULL,
@@ -35,6 +36,8 @@ MIGRATIONS: Final = [
         checksum INTEGER NOT NULL
     ) STRICT;
     CREATE INDEX streams_by_status ON streams (status, name);
+    CREATE INDEX streams_to_sweep ON streams (updated_at)
+        WHERE lifecycle = 'ephemeral' AND status != 'open';
 
     CREATE TABLE attempts (
         stream INTEGER NOT NULL,

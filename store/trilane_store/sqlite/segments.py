@@ -9,6 +9,7 @@ from typing import Final
 from trilane_protocol.batches import Batch, merge
 
 from ..errors import Damaged
+from ..model import Stamp
 from .checksum import Row, checksum
 
 #: A stamp says that the chunks from an offset on were committed at a time.
@@ -33,6 +34,15 @@ SELECT: Final = f"""
 """
 
 
+#: The end of the latest segment after an offset that has at least so many bytes after it.
+KEEPING: Final = """
+    SELECT end_offset FROM (
+        SELECT end_offset, sum(size) OVER (ORDER BY end_offset DESC) - size AS later FROM segments
+        WHERE stream = ? AND end_offset > ?
+    ) WHERE later >= ? LIMIT 1
+"""
+
+
 def _checksum(stream_id: int, end: int, count: int, stamps: bytes, body: bytes) -> int:
     return checksum(_IDENTITY.pack(stream_id, end, count) + stamps, body)
 
@@ -48,8 +58,10 @@ def _stamp(stamps: bytes, index: int) -> tuple[int, int]:
     return offset, time
 
 
-def time_of(stamps: bytes, offset: int) -> int:
-    return _stamp(stamps, _stamp_index(stamps, offset))[1]
+def between(stamps: bytes, start: int, stop: int) -> list[Stamp]:
+    first, last = _stamp_index(stamps, start), _stamp_index(stamps, stop - 1)
+    later = STAMP.iter_unpack(stamps[(first + 1) * STAMP.size : (last + 1) * STAMP.size])
+    return [(start, _stamp(stamps, first)[1]), *later]
 
 
 def to_rows(stream_id: int, batches: Iterable[Batch], stamps: bytes) -> Iterator[Row]:

@@ -4,14 +4,15 @@ This process is the only writer, so the streams it has lately written are known 
 connection does every write and checkpoint; reads go through read-only ones.
 """
 
+import asyncio
 import itertools
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
 from pathlib import Path
-from typing import Final, Self
+from typing import Final, Self, TypeVar
 
 from trilane_protocol.batches import Batch, merge
 from trilane_protocol.limits import MAX_INTEGER
@@ -19,23 +20,26 @@ from trilane_protocol.states import Status
 
 from ..errors import Damaged, StoreError
 from ..interface import Snapshot, Store
-from ..model import Attempt, Record, RecordKey, Stream
+from ..model import Attempt, Change, Record, RecordKey, Stamp, Stream
 from ..operations import Operation, Outcome
 from ..transaction import Needs, Transaction
-from . import folder, journal, records, schema, segments, streams
+from . import folder, journal, records, removal, schema, segments, streams
 from .checksum import Row
 from .committed import Committed
-from .database import Database, naming, page
+from .database import Database, Statement, naming, page
 from .layout import MAX_JOURNAL_BYTES, Layout, Plan
 from .lock import Lock
 from .records import RecordReader
-from .snapshot import Snapshots
+from .still import StillFile
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 #: Overdue tails sealed alongside a commit, in one step of tidying, and in one step of closing.
 _SEALS_PER_COMMIT: Final = 1
 _SEALS_PER_TIDY: Final = 4
+_SEALS_PER_SCRUB: Final = 32
 _SEALS_AT_CLOSE: Final = 2048
 #: Free pages given back in one step of tidying, and at most when closing.
 _PAGES_PER_TIDY: Final = 32
@@ -73,7 +77,7 @@ class SQLiteStore(Store, RecordReader):
         self,
         resources: AsyncExitStack,
         lock: Lock,
-        snapshots: Snapshots,
+        file: StillFile,
         committed: Committed,
         reader: Database,
         writer: Database,
@@ -88,7 +92,9 @@ class SQLiteStore(Store, RecordReader):
         self._committed = committed
         self._resources = resources
         self._lock = lock
-        self._snapshots = snapshots
+        self._file = file
+        #: Whoever changes the database holds it.
+        self._turn = asyncio.Lock()
         self._reader = reader
         self._writer = writer
         #: The committed state of every stream with a tail or a write under way, and of some more.
@@ -114,7 +120,7 @@ class SQLiteStore(Store, RecordReader):
         async with AsyncExitStack() as resources:
             lock = resources.enter_context(closing(Lock(path.parent)))
             version = folder.prepare(path, lock)
-            file = resources.enter_context(path.open("rb"))
+            file = resources.enter_context(path.open("r+b"))
             # The writer closes last, because the last connection folds the log into the database.
             writers = await resources.enter_async_context(AsyncExitStack())
             if version < len(schema.MIGRATIONS):
@@ -133,7 +139,15 @@ class SQLiteStore(Store, RecordReader):
             folder.secure_log(path)
             layout = Layout(tails, *journal.extent(rows), commits)
             committed = resources.enter_context(closing(Committed(path, clock)))
-            parts = lock, Snapshots(writer, file.fileno()), committed, reader, writer, known, layout
+            parts = (
+                lock,
+                StillFile(path, file.fileno(), writer),
+                committed,
+                reader,
+                writer,
+                known,
+                layout,
+            )
             store = cls(resources.pop_all(), *parts, last_id, clock)
             store.doubtful = shutil.disk_usage(path).free < MAX_JOURNAL_BYTES
             return store
@@ -143,9 +157,10 @@ class SQLiteStore(Store, RecordReader):
         return self._clock()
 
     def snapshot(self) -> AbstractAsyncContextManager[Snapshot]:
-        return self._snapshots.take()
+        return self._file.snapshot()
 
     async def close(self) -> None:
+        await self._turn.acquire()
         try:
             while await self._seal(MAX_INTEGER, _SEALS_AT_CLOSE):
                 pass
@@ -158,6 +173,10 @@ class SQLiteStore(Store, RecordReader):
     # Writing
 
     async def write(self, operations: Sequence[Operation]) -> list[Outcome]:
+        async with self._turn:
+            return await self._write(operations)
+
+    async def _write(self, operations: Sequence[Operation]) -> list[Outcome]:
         transaction = await self._begin(needs := Needs(operations))
         if needs.procedures:
             self._committed.known = self._known
@@ -183,6 +202,8 @@ class SQLiteStore(Store, RecordReader):
             await self._writer.transact(statements)
             self._layout.apply(plan)
             self._lock.note(plan.commit)
+            if plan.garbage:
+                self.untidy.set()
 
     async def _begin(self, needs: Needs) -> Transaction:
         self._evict()
@@ -212,13 +233,78 @@ class SQLiteStore(Store, RecordReader):
             self._known = {tail.name: self._known[tail.name] for tail in tails.values()}
             self._evictions += 1
 
+    # Housekeeping
+
+    async def _in_turn(self, step: Callable[[], Awaitable[T]]) -> T:
+        """It goes on to its end even if its caller is cancelled, or memory would fall behind."""
+
+        async def run() -> T:
+            async with self._turn:
+                return await step()
+
+        return await asyncio.shield(run())
+
     async def tidy(self) -> bool:
+        return await self._in_turn(self._tidy)
+
+    async def _tidy(self) -> bool:
         self._evict()
-        if await self._seal(self._clock(), _SEALS_PER_TIDY):
+        if await self._seal(self._clock(), _SEALS_PER_TIDY) or await self._collect():
             return True
         # While the journal is in use, it will soon want again the pages that it has let go.
-        spare = MAX_JOURNAL_BYTES // folder.PAGE_BYTES if self._layout.tails else 0
-        return await self._writer.shrink(spare, _PAGES_PER_TIDY)
+        return await self._shrink(
+            MAX_JOURNAL_BYTES // folder.PAGE_BYTES if self._layout.tails else 0
+        )
+
+    async def _collect(self) -> bool:
+        statements = await removal.collect(self._writer)
+        await self._commit_with({}, statements)
+        return bool(statements)
+
+    async def _shrink(self, spare: int) -> bool:
+        if more := await self._writer.shrink(spare, _PAGES_PER_TIDY):
+            await self._writer.checkpoint()  # Or moved pages pile up for one that commits wait for.
+        return more
+
+    async def _commit_with(self, changes: dict[int, Change], statements: list[Statement]) -> None:
+        plan = self._layout.plan(self._known, changes, self._clock(), 0)
+        plan.last += statements
+        await self._commit(plan)
+
+    async def erase(self, name: str, id: int, start: int, stop: int) -> int:
+        return await self._in_turn(lambda: self._erase(name, id, start, stop))
+
+    async def _erase(self, name: str, id: int, start: int, stop: int) -> int:
+        stream = self._known[name] = await self.stream(name)
+        if stream.id != id or stream.epoch is None:
+            return stop  # It has been deleted, and is garbage.
+        if id in self._layout.tails:
+            plan = self._layout.plan(self._known, {}, self._clock(), 0)
+            plan.seal(Change(stream, stream, []), self._layout.tails[id])
+            await self._commit(plan)
+        statements, reached = await removal.erase(self._writer, id, start, stop, self._clock())
+        change = Change(stream, stream.revised(erasures=stream.erasures + 1), [])
+        await self._commit_with({id: change}, statements)
+        self._known[name] = change.stream
+        self._announce([change], {})
+        return reached
+
+    async def scrub(self) -> None:
+        async def step() -> bool:
+            if not self._layout.journal_is_new:
+                await self._seal(self._clock(), _SEALS_PER_SCRUB)
+                return True
+            return await self._collect() or await self._shrink(0)
+
+        # From here on, a page is zeroed when it is freed. Those that are free already are given up.
+        await self._writer.query("PRAGMA secure_delete = ON")
+        try:
+            self._layout.renew_journal()
+            while await self._in_turn(step):
+                pass
+            await self._file.scrub(self._turn)
+        finally:
+            await self._writer.query("PRAGMA secure_delete = FAST")
 
     async def _seal(self, now: int, count: int) -> bool:
         """Seal some of the tails that are overdue at ``now``, and say whether more is due."""
@@ -285,12 +371,28 @@ class SQLiteStore(Store, RecordReader):
             raise Damaged(f"the segment that holds offset {offset} is missing")
         return list(merge(batches))
 
-    async def committed_at(self, stream: Stream, offset: int) -> int | None:
+    async def stamps(self, stream: Stream, start: int, stop: int) -> list[Stamp]:
+        found: list[Stamp] = []
+        while start < stop:
+            tail = self._layout.tails.get(stream.id)
+            if tail and start >= tail.offset:
+                stamps, first, end = bytes(tail.stamps), tail.offset, tail.offset + tail.count
+            elif rows := await self._reader.query(segments.SELECT, (stream.id, start, 1)):
+                batch = segments.to_batch(row := min(rows, key=lambda row: row[1]))
+                stamps, first, end = segments.stamps_of(row), batch.offset, batch.end
+            else:
+                break
+            if not first <= start < end:
+                break
+            found += segments.between(stamps, start, min(stop, end))
+            start = end
+        return found
+
+    async def offset_keeping(self, stream: Stream, size: int) -> int:
         tail = self._layout.tails.get(stream.id)
-        if tail and offset >= tail.offset:
-            stored = offset < tail.offset + tail.count
-            return segments.time_of(bytes(tail.stamps), offset) if stored else None
-        rows = await self._reader.query(segments.SELECT, (stream.id, offset, 1))
-        if not rows or segments.to_batch(rows[0]).offset > offset:
-            return None
-        return segments.time_of(segments.stamps_of(rows[0]), offset)
+        parameters = stream.id, stream.first_offset, size - (len(tail.body) if tail else 0)
+        rows = await self._reader.query(segments.KEEPING, parameters)
+        return int(rows[0][0]) if rows else stream.first_offset
+
+    async def ended_ephemeral(self, by: int, limit: int) -> list[Stream]:
+        return list(_intact(await self._reader.query(streams.ENDED_EPHEMERAL, (by, limit))))

@@ -17,6 +17,8 @@ from .journal import Tail
 _FIELDS: Final = (*Stream.__struct_fields__, "sealed_offset", "checksum")
 COLUMNS: Final = ", ".join(_FIELDS)
 SELECT: Final = f"SELECT {COLUMNS} FROM streams"
+ENDED_EPHEMERAL: Final = f"""{SELECT} INDEXED BY streams_to_sweep
+    WHERE lifecycle = 'ephemeral' AND status != 'open' AND updated_at <= ? LIMIT ?"""
 UPSERT: Final = (
     f"INSERT INTO streams ({COLUMNS}) VALUES {{}} ON CONFLICT (id) DO UPDATE SET "
     + ", ".join(f"{c} = excluded.{c}" for c in _FIELDS if c not in ("id", "name"))

@@ -1,0 +1,62 @@
+"""Signing keys and revocations, as they are stored.
+
+A key is made of a stored secret and the server's own token. So a backup holds no key, and replacing
+that token ends every scoped one.
+"""
+
+import hmac
+import secrets
+from typing import Final
+
+from msgspec import Struct
+
+from trilane_protocol import admin
+from trilane_protocol.fields import Payload
+from trilane_protocol.limits import MAX_INTEGER
+from trilane_store.model import Record
+from trilane_store.view import View
+
+from ..coordination.tables import Table, milliseconds
+
+
+class Key(Struct):
+    seed: bytes
+
+
+#: By id. The one in use has no due time, and earlier ones are due when their grace ends.
+KEYS: Final = Table("signing-keys", Key)
+#: By "token ID" or "subject NAME": up to which time of issue.
+REVOKED: Final = Table("revoked", int)
+
+_MOST_KEYS: Final = 1000
+
+
+def secret(record: Record, root: str) -> str:
+    return hmac.new(KEYS.value(record).seed, root.encode(), "sha256").hexdigest()
+
+
+async def signing_key(
+    view: View, request: admin.GetSigningKey | admin.RotateSigningKey, root: str
+) -> Payload:
+    keys = await view.records(KEYS.name, "", "", _MOST_KEYS)
+    current = next((key for key in keys if key.due_at is None), None)
+    if isinstance(request, admin.RotateSigningKey) and current and current.id == request.replace:
+        end, current = view.now + milliseconds(request.grace), None
+        for key in keys:
+            if request.grace:
+                view.put(KEYS.name, key.id, key.value, min(key.due_at or end, end))
+            else:
+                view.delete(KEYS.name, key.id)
+    if current is None:
+        KEYS.put(view, id := secrets.token_hex(6), Key(secrets.token_bytes(32)))
+        current = await view.record(KEYS.name, id)
+        assert current
+    return {"key": f"{current.id}.{secret(current, root)}"}
+
+
+async def revoke(view: View, request: admin.Revoke) -> Payload:
+    if request.subject:
+        REVOKED.put(view, f"subject {request.subject}", view.now)
+    else:
+        REVOKED.put(view, f"token {request.token_id}", MAX_INTEGER, request.until)
+    return {}

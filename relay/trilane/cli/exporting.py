@@ -1,0 +1,138 @@
+"""``trilane export``."""
+
+import codecs
+import os
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+from typing import Any, Final
+
+import click
+
+from trilane_protocol import jsontext
+from trilane_protocol.fields import Payload
+from trilane_protocol.text import ByteEncoder, printable
+
+from ..stdio import STDOUT, say, write_all
+from .options import QUICK, client_options, connect
+from .progress import progress_bar
+from .sources import Head
+
+#: What the first line of JSON Lines says of a stream.
+HEAD_FIELDS: Final = Head.__struct_encode_fields__
+
+
+def _runs(page: Payload, head: int) -> Iterator[tuple[int, int, list[str]]]:
+    """The chunks that were committed together, with their offset and time."""
+    start, chunks = page["offset"], page.get("chunks", [])
+    for (offset, at), (end, _) in pairwise([*page["times"], (start + len(chunks), 0)]):
+        if offset < head:
+            yield offset, at, chunks[offset - start : min(end, head) - start]
+
+
+def _reported(stream: Payload, pages: Iterable[Payload]) -> Iterator[Payload]:
+    """For the formats that cannot show what is missing."""
+    name = stream["stream"]
+    if stream["firstOffset"]:
+        say(f"stream {name!r} starts at offset {stream['firstOffset']}")
+    for page in pages:
+        if "erased" in page:
+            last = page["offset"] + page["erased"] - 1
+            say(f"stream {name!r}: offsets {page['offset']} to {last} were erased")
+        else:
+            yield page
+
+
+def _text(stream: Payload, pages: Iterable[Payload]) -> Iterator[bytes]:
+    encoder = ByteEncoder()
+    for page in _reported(stream, pages):
+        yield encoder.encode("".join(page["chunks"][: stream["nextOffset"] - page["offset"]]))
+    yield encoder.encode("", final=True)
+
+
+def _json_lines(stream: Payload, pages: Iterable[Payload]) -> Iterator[bytes]:
+    yield jsontext.dumps({key: stream[key] for key in HEAD_FIELDS if key in stream}) + b"\n"
+    head, dumps = stream["nextOffset"], jsontext.dumps
+    for page in pages:
+        began = {offset: b',"incarnation":%d' % number for offset, number in page["attempts"]}
+        if "erased" in page:
+            start, at = page["times"][0]
+            edges = sorted({start, *began, start + page["erased"]})
+            for offset, end in pairwise(min(edge, head) for edge in edges):
+                if offset < end:
+                    line = b'{"offset":%d,"at":%d%b,"erased":%d}\n'
+                    yield line % (offset, at, began.get(offset, b""), end - offset)
+            continue
+        yield b"".join(
+            [
+                b'{"offset":%d,"at":%d%b,"chunk":%b}\n' % (n, at, began.get(n, b""), dumps(chunk))
+                for offset, at, chunks in _runs(page, head)
+                for n, chunk in enumerate(chunks, offset)
+            ]
+        )
+
+
+def _asciicast(stream: Payload, pages: Iterable[Payload]) -> Iterator[bytes]:
+    """Version 2. Its text must be valid Unicode, and its time must not go back."""
+    match stream["meta"]:
+        case {"terminal": {"rows": int(rows), "columns": int(columns)}}:
+            newline = "\n"
+        case _:
+            rows, columns, newline = 24, 80, "\r\n"  # As a terminal would have added it.
+    began, elapsed = stream["createdAt"], 0
+    header = {"version": 2, "width": columns, "height": rows, "timestamp": began // 1000}
+    yield jsontext.dumps(header | {"title": stream["stream"]}) + b"\n"
+    encoder, decoder = ByteEncoder(), codecs.getincrementaldecoder("utf-8")("replace")
+    first = None
+    for page in _reported(stream, pages):
+        lines = []
+        for _, at, chunks in _runs(page, stream["nextOffset"]):
+            first = first or (at if stream["firstOffset"] else min(at, began))
+            elapsed = max(elapsed, at - first)
+            if text := decoder.decode(encoder.encode("".join(chunks))):
+                lines.append(
+                    b"%b\n" % jsontext.dumps([elapsed / 1000, "o", text.replace("\n", newline)])
+                )
+        yield b"".join(lines)
+
+
+_FORMATS: Final = {"text": _text, "jsonl": _json_lines, "asciicast": _asciicast}
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--prefix", metavar="PREFIX", help="Every stream under it, as JSON Lines.")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(list(_FORMATS)),
+    help="Only jsonl can be imported. [default: text, or jsonl with --prefix]",
+)
+@client_options
+def export(name: str | None, prefix: str | None, kind: str | None, **where: Any) -> None:
+    """Write the stream NAME to stdout, as far as it goes now.
+
+    \b
+      trilane export build --format asciicast > build.cast
+    """
+    if (name is None) == (prefix is None):
+        raise click.UsageError("Give either NAME or --prefix.")
+    if prefix is not None and kind not in (None, "jsonl"):
+        raise click.UsageError("Only --format jsonl can hold several streams.")
+    write = _FORMATS[kind or ("jsonl" if name is None else "text")]
+    with connect(**where, first=QUICK) as relay, progress_bar(" chunks") as progress:
+
+        def pages(stream: Payload) -> Iterator[Payload]:
+            first = stream["firstOffset"]
+            for page in relay.transfer.read(stream):
+                if not os.isatty(STDOUT):
+                    progress(
+                        printable(stream["stream"]),
+                        page["offset"] - first,
+                        stream["nextOffset"] - first,
+                    )
+                yield page
+
+        listed = chain.from_iterable(relay.pages(prefix or ""))
+        for stream in listed if name is None else [relay.transfer.describe(name)]:
+            for data in write(stream, pages(stream)):
+                write_all(STDOUT, data)

@@ -1,0 +1,91 @@
+"""Keeping the values of secret-looking variables out of a command's output."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Final
+from urllib.parse import unquote
+
+#: Shorter values would be found all over ordinary output.
+MIN_BYTES: Final = 6
+
+#: A name that has one of the first anywhere, or ends a word with one of the second, or has one of
+#: the third as a whole word.
+_SECRET_NAME: Final = re.compile(
+    r"SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL"
+    r"|(?:TOKEN|APIKEY|ACCESSKEY|PRIVATEKEY)(?![A-Z])"
+    r"|(?<![A-Z])(?:KEYS?|PASS|PW|PAT|AUTH|AUTHORIZATION|COOKIE|DSN|JWT|BEARER|WEBHOOK)(?![A-Z])"
+    r"|_PWD$"
+)
+_IN_URL: Final = re.compile(r"://[^/:@\s]*:([^/\s]+)@|://([^/:@\s]{20,})@|[?&]token=([^&#\s]+)")
+_WORDS: Final = ("enabled", "disabled", "default", "required", "optional")
+
+
+def _is_path(value: str) -> bool:
+    try:
+        return value.startswith("/") and Path(value).exists()
+    except (OSError, ValueError):
+        return False
+
+
+def _secrets_in(name: str, value: str, named: bool) -> Iterator[str]:
+    if named or (
+        _SECRET_NAME.search(name.upper()) and value.lower() not in _WORDS and not _is_path(value)
+    ):
+        yield value.strip()
+    for found in _IN_URL.finditer(value):
+        yield (part := found[found.lastindex or 0])
+        yield unquote(part)
+
+
+def secrets_of(environment: Mapping[str, str], also: Collection[str]) -> dict[bytes, str]:
+    """By each value as a terminal would show it, its variable."""
+    found: dict[bytes, str] = {}
+    for name, value in environment.items():
+        for secret in map(os.fsencode, _secrets_in(name, value, name in also)):
+            if len(secret) >= (1 if name in also else MIN_BYTES):
+                found |= dict.fromkeys((secret, secret.replace(b"\n", b"\r\n")), name)
+    return found
+
+
+class Masker:
+    """Holds back what may be the start of a secret, until what follows shows whether it is."""
+
+    def __init__(self, secrets: Mapping[bytes, str], eager: int = 0) -> None:
+        """It passes a start of up to ``eager`` bytes at once, and masks only the rest."""
+        self._masks = {value: os.fsencode(f"[masked {name}]") for value, name in secrets.items()}
+        self._eager = eager
+        self._held = b""
+        #: How much of that has been passed on or masked already.
+        self._done = 0
+
+    def _undecided_from(self, text: bytes) -> int:
+        earliest = len(text)
+        for secret in self._masks:
+            at = max(len(text) - len(secret), -1)
+            while (at := text.find(secret[0], at + 1, earliest)) >= 0:
+                if secret.startswith(text[at:]):
+                    earliest = at
+        return earliest
+
+    def feed(self, data: bytes, final: bool = False) -> bytes:
+        text, done = self._held + data, self._done
+        parts: list[bytes] = []
+        cut = len(text) if final else self._undecided_from(text)
+        spans = []
+        for secret, mask in self._masks.items():
+            at = -1
+            while (at := text.find(secret, at + 1)) >= 0:
+                spans.append((at, -len(secret), mask))
+        # If one that is held back is whole already, nothing of it may be passed on eagerly.
+        end = (
+            len(text) if len(text) - cut <= self._eager and all(s[0] < cut for s in spans) else cut
+        )
+        for start, negative_length, mask in sorted(spans):
+            if start < cut and start - negative_length > done:
+                parts += text[done:start], mask
+                done = start - negative_length
+        parts.append(text[done:end])
+        self._held, self._done = text[cut:], max(done, end) - cut
+        return b"".join(parts)

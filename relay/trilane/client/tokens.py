@@ -1,0 +1,73 @@
+"""Scoped tokens: making them with no server, and managing their keys on one."""
+
+import re
+import secrets
+import time
+from collections.abc import Iterable
+
+import msgspec
+
+from trilane_protocol.claims import ALGORITHM, AUDIENCE, Claims
+from trilane_protocol.errors import Code
+
+from .calls import Caller
+from .errors import refusal
+
+
+def _listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def mint_token(
+    key: str,
+    *,
+    subject: str,
+    prefixes: str | Iterable[str],
+    rights: str | Iterable[str],
+    ttl: float = 3600,
+) -> str:
+    """A token for ``ttl`` seconds, signed with the key that `trilane token key` prints.
+
+    It has its ``rights`` (read, produce, steer, admin) on the names under its ``prefixes``.
+    """
+    import jwt  # Slow to import, and few programs get here.
+
+    if not (parts := re.fullmatch(r"([0-9a-f]+)\.([0-9a-f]{64})", key.strip())):
+        raise refusal(Code.INVALID, "that is no signing key; `trilane token key` prints it")
+    now = time.time()
+    claims = {"sub": subject, "prefixes": _listed(prefixes), "rights": _listed(rights)}
+    times = {"iat": round(now, 3), "exp": round(now + ttl, 3), "jti": secrets.token_hex(8)}
+    try:
+        msgspec.convert(claims | times, Claims)
+    except msgspec.ValidationError as error:
+        raise refusal(Code.INVALID, f"cannot make that token: {error}") from None
+    return jwt.encode({**claims, **times, "aud": AUDIENCE}, parts[2], ALGORITHM, {"kid": parts[1]})
+
+
+class Tokens(Caller):
+    async def signing_key(self) -> str:
+        """It needs the server's own token. Whoever has the key can make any token."""
+        return str((await self._call("get-signing-key"))["key"])
+
+    async def rotate(self, grace: float = 0) -> str:
+        """Return a new key. Tokens of earlier keys end after ``grace`` seconds."""
+        current = (await self.signing_key()).partition(".")[0]
+        return str((await self._call("rotate-signing-key", replace=current, grace=grace))["key"])
+
+    async def revoke(self, token: str) -> None:
+        """Takes a token, or its id: the claim ``jti``."""
+        import jwt
+
+        id, until = token, None
+        if token.count(".") == 2:
+            try:
+                claims = jwt.decode(token, options={"verify_signature": False})
+                id, until = claims["jti"], 1000 * int(claims["exp"]) + 1000
+            except (jwt.PyJWTError, KeyError, ValueError, TypeError):
+                problem = "that token has no id or is not whole; revoke its subject"
+                raise refusal(Code.INVALID, problem) from None
+        await self._call("revoke", tokenId=id, until=until)
+
+    async def revoke_subject(self, subject: str) -> None:
+        """All the tokens that it has been given so far."""
+        await self._call("revoke", subject=subject)

@@ -1,0 +1,113 @@
+"""Requests that read outside a commit, or that do more than one procedure can."""
+
+import base64
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, Final
+
+from msgspec.structs import replace
+
+from trilane_protocol import admin
+from trilane_protocol import commands as c
+from trilane_protocol.errors import Code, Refusal
+from trilane_protocol.fields import Payload
+from trilane_protocol.frames import Lane
+from trilane_protocol.requests import ListStreams
+from trilane_store import blobs
+from trilane_store.committer import Committer
+from trilane_store.interface import Store
+from trilane_store.operations import Procedure
+
+from ..access import keys
+from . import cursors, leases, listings, messages, records, retention, transfer
+from .paging import across
+from .peers import Peer
+from .presence import Register
+from .producers import Producers
+
+_Lookup = Callable[[Peer, Any], Awaitable[Payload]]
+
+#: Their replies are large, and must not hold up the control lane.
+_BULKY: Final = (c.GetBlobPart, admin.ReadChunks)
+
+
+def _plain(read: Callable[[Any], Awaitable[Payload]]) -> _Lookup:
+    return lambda _, request: read(request)
+
+
+def _narrowed(listing: Callable[[Any], Awaitable[Payload]]) -> _Lookup:
+    """To the names that the peer may see."""
+    return lambda peer, request: across(
+        peer.permit.within(request.prefix), lambda prefix: listing(replace(request, prefix=prefix))
+    )
+
+
+class Lookups:
+    def __init__(
+        self,
+        store: Store,
+        committer: Committer,
+        register: Register,
+        producers: Producers,
+        root: str,
+    ) -> None:
+        self._store = store
+        self._committer = committer
+        self._producers = producers
+        self._root = root
+        self.kinds: dict[type, _Lookup] = {
+            ListStreams: self._streams,
+            c.Describe: _plain(partial(listings.one, store)),
+            c.GetRecord: _plain(partial(records.get, store)),
+            c.ListRecords: _plain(partial(records.listing, store)),
+            c.GetCursor: _plain(partial(cursors.get, store)),
+            c.ListLeases: _narrowed(partial(leases.listing, store)),
+            c.ListMessages: _narrowed(partial(messages.listing, store)),
+            c.ListAgents: _plain(register.agents),
+            c.ListViewers: _narrowed(register.viewers),
+            c.GetBlobPart: self._get_blob_part,
+            c.FinishBlob: self._finish_blob,
+            admin.ListRetention: _narrowed(partial(retention.listing, store)),
+            admin.ReadChunks: _plain(partial(transfer.read, store)),
+            admin.Import: self._import,
+            admin.GetSigningKey: self._signing_key,
+            admin.RotateSigningKey: self._signing_key,
+        }
+
+    async def answer(self, peer: Peer, request: ListStreams | c.Command) -> None:
+        found = await self.kinds[type(request)](peer, request)
+        reply = "listed" if isinstance(request, ListStreams) else request.reply
+        peer.tell(
+            reply, found, request.id, Lane.BULK if isinstance(request, _BULKY) else Lane.CONTROL
+        )
+
+    async def _streams(self, peer: Peer, request: ListStreams) -> Payload:
+        return await listings.listing(self._store, request, peer.permit.within(request.prefix))
+
+    async def _get_blob_part(self, peer: Peer, request: c.GetBlobPart) -> Payload:
+        blob = await blobs.find_under(self._store, request.sha256, peer.permit.prefixes)
+        if blob is None:
+            raise Refusal(Code.NOT_FOUND, "there is no blob with that SHA-256 under your prefixes")
+        content = await blobs.read_part(self._store, blob, request.part)
+        return {"size": blob.size, "part": request.part, "data": base64.b64encode(content).decode()}
+
+    async def _finish_blob(self, peer: Peer, request: c.FinishBlob) -> Payload:
+        upload, sha256 = f"{peer.identity}\n{request.upload}", request.sha256
+        name = peer.permit.prefixes[0] if request.under is None else request.under
+        # Knowing a hash is not enough to file a blob under another name.
+        blob = await blobs.find_filed(self._store, sha256, name)
+        size = blob.size if blob else await blobs.measure(self._store, upload, sha256)
+        finish = partial(blobs.finish, upload=upload, sha256=sha256, size=size, name=name)
+        await self._committer.perform(Procedure(finish))
+        return {"sha256": sha256, "size": size}
+
+    async def _import(self, peer: Peer, request: admin.Import) -> Payload:
+        write = Procedure(partial(transfer.write, request=request), [request.stream])
+        stream = await self._committer.perform(write, request.weight + 1)
+        self._producers.attach(peer, stream, request.id)  # So that it is missed if it breaks off.
+        return {"stream": stream.name, "nextOffset": stream.next_offset, "status": stream.status}
+
+    async def _signing_key(self, peer: Peer, request: Any) -> Payload:
+        procedure = Procedure(partial(keys.signing_key, request=request, root=self._root))
+        found: Payload = await self._committer.perform(procedure)
+        return found

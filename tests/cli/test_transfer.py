@@ -1,0 +1,126 @@
+import json
+import random
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+
+import trilane as client
+from tests.support.processes import fails, succeeds, trilane
+from tests.support.wire import numbered
+
+DATA = random.Random(1).randbytes(700_000)
+
+
+def jsonl(*arguments):
+    return succeeds("export", *arguments, "--format", "jsonl").stdout
+
+
+def lines(*arguments):
+    return list(map(json.loads, jsonl(*arguments).splitlines()))
+
+
+@pytest.fixture
+def history(process):
+    """Two attempts, a trimmed start, an erased range, half an emoji and bytes that are no text."""
+    with client.blocking.connect() as relay:
+        with relay.produce("job/1", meta={"team": "x"}) as out:
+            for text in [*numbered(20_000), "\ud83d", "\ude00"]:
+                out.write(text)
+        with relay.produce("job/1") as out:
+            out.write(DATA)
+            out.end("failed", 3)
+        relay.trim("job/1", 5)
+        relay.erase("job/1", reason="r", start=10, to=19)
+    return (
+        "".join(numbered(5, start=5) + numbered(19_980, start=20)).encode() + "😀".encode() + DATA
+    )
+
+
+def test_json_lines_come_back_whole(history):
+    succeeds("pipe", "job/empty")
+    exported = succeeds("export", "--prefix", "job/").stdout
+    for _ in range(2):
+        assert (
+            b"imported 2 of 2"
+            in succeeds("import", "-", "--prefix", "copy/", input=exported).stderr
+        )
+    assert jsonl("--prefix", "copy/") == exported.replace(b'{"stream":"', b'{"stream":"copy/')
+    head, first, *rest = lines("copy/job/1")
+    assert (head["firstOffset"], head["exitCode"], first["offset"]) == (5, 3, 5)
+    assert [(e["offset"], e["erased"]) for e in rest if "erased" in e] == [(10, 10)]
+    assert [(e["offset"], e["incarnation"]) for e in rest if "incarnation" in e] == [(20_002, 2)]
+    assert succeeds("export", "copy/job/1").stdout == history
+    tailed = trilane("tail", "copy/job/1")
+    assert (tailed.returncode, tailed.stdout, b"from offset 5" in tailed.stderr) == (
+        1,
+        history,
+        True,
+    )
+    assert b"replaces nothing" in trilane("import", "-", input=exported).stderr
+
+
+def test_an_import_that_broke_off_is_named_and_taken_up_again(history):
+    exported = jsonl("job/1")
+    part = b"".join(exported.splitlines(keepends=True)[:12_000])
+    assert "cut short" in fails("import", "-", "--prefix", "c/", input=part)
+    assert "line 12000 " in fails("import", "-", "--prefix", "c/", input=part[:-5])
+    succeeds("import", "-", "--prefix", "c/", input=exported)
+    assert lines("c/job/1")[1:] == lines("job/1")[1:]
+
+
+def test_a_file_as_editors_save_it(process):
+    succeeds("pipe", "s", input="é\u2028\r\n".encode())
+    text = jsonl("s").decode()
+    saved = b"\xef\xbb\xbf" + text.replace("}\n", "}\r\n\r\n").rstrip().encode()
+    succeeds("import", "-", "--prefix", "a/", input=saved)
+    assert lines("a/s")[1:] == lines("s")[1:]
+    assert "not UTF-8" in fails("import", "-", input=text.encode("utf-16"))
+    assert "no stream in the file" in fails("import", "-")
+    assert "first line" in fails("import", "-", input=text.partition("\n")[2].encode())
+
+
+@pytest.mark.skipif(not shutil.which("asciinema"), reason="asciinema is not installed")
+def test_asciinema_plays_it(process, tmp_path):
+    script = r"printf '\033[1mbold\n\360\237'; sleep 0.3; printf '\230\200 \377'"
+    succeeds("run", "--stream", "s", "--", "sh", "-c", script)
+    (tmp_path / "s.cast").write_bytes(succeeds("export", "s", "--format", "asciicast").stdout)
+    header, *events = map(json.loads, (tmp_path / "s.cast").read_text().splitlines())
+    assert (header["width"], events[-1][0] - events[0][0] > 0.1) == (80, True)
+    play = ["script", "-qec", f"asciinema play {tmp_path}/s.cast", "/dev/null"]
+    environment = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "LC_ALL": "C.UTF-8"}
+    played = subprocess.run(play, stdin=subprocess.DEVNULL, capture_output=True, env=environment)
+    assert "\x1b[1mbold\r\n😀 \ufffd".encode() in played.stdout
+
+
+def test_a_database_of_the_base_protocol(process, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "old.db", isolation_level=None)) as old:
+        old.executescript("""
+            CREATE TABLE agentic_transcript_stream (
+                stream, lifecycle, status, created_at, completed_at, first_offset, next_offset);
+            CREATE TABLE agentic_transcript_chunk (stream, chunk_offset, chunk, appended_at);
+            INSERT INTO agentic_transcript_stream VALUES
+                ('done', 'ephemeral', 'completed', '2026-01-01T00:00:00.000Z', '2026-01-02', 7, 12),
+                ('$odd', 'long-lived', 'open', '2026-01-01T00:00:00Z', NULL, NULL, 0),
+                ('empty', 'long-lived', 'open', '2026-01-01T00:00:00Z', NULL, NULL, 3);
+            INSERT INTO agentic_transcript_chunk VALUES
+                ('done', 11, CAST(x'edb880' AS TEXT), '2026-01-01T01:00:03+01:00'),
+                ('done', 7, 'a' || char(0) || 'b', '2026-01-01T00:00:01.500Z'),
+                ('done', 10, CAST(x'eda0bd' AS TEXT), '2026-01-01T00:00:02Z');
+        """)
+    result = trilane("import", tmp_path / "old.db")
+    assert (result.returncode, b"imported 2 of 3" in result.stderr) == (1, True)
+    assert b"'$odd'" in result.stderr
+    head, *entries = lines("done")
+    assert (head["lifecycle"], head["status"], head["firstOffset"]) == ("ephemeral", "completed", 7)
+    assert [(e["offset"], e["at"] - head["createdAt"], e.get("erased")) for e in entries] == [
+        (7, 1500, None),
+        (8, 2000, 2),
+        (10, 2000, None),
+        (11, 3000, None),
+    ]
+    assert succeeds("export", "done").stdout == "a\0b😀".encode()
+    assert [(s["status"], s["nextOffset"]) for s in lines("empty")] == [("abandoned", 3)]
+    assert "no such table" in fails("import", process.data / "trilane.db")
