@@ -13,6 +13,8 @@ from .systems.trilane import Trilane
 from .throughput import Hose
 
 _STREAM_BYTES = 50_000_000
+#: What the fleet itself may have stored by the end.
+_FLEETS_BYTES = 100_000_000
 
 
 async def scoped_tokens(system: Trilane, scale: float) -> Figures:
@@ -33,25 +35,19 @@ async def sweeping(system: Trilane, scale: float) -> Figures:
     chunks = texts.chunks(max(int(_STREAM_BYTES * scale) // 1000, 1), 1000, "log")
     for number in range(20):
         await (await Hose(system, f"old/{number}", chunks, 1000).prepare()).pour()
-    file, swept = system.data / "trilane.db", []
-    left = file.stat().st_size // 20 + 40_000_000
-
-    async def sweep() -> None:
+    file = system.data / "trilane.db"
+    left = _FLEETS_BYTES
+    load = paced.Run(system, paced.Fleet(seconds=max(150 * scale, 10)))
+    await load.connect()
+    sending = asyncio.create_task(load.send(False, lambda: None))
+    try:
         await asyncio.sleep(min(scale, 1))
         async with connect(system.url, token=system.token) as relay:
             await relay.retention.set(prefix="old/", age=0.001)
-            swept.append((len(load.latencies), time.perf_counter()))
-            await asyncio.sleep(0.1)
-            while file.stat().st_size > left:
-                await asyncio.sleep(0.1)
-            swept.append((len(load.latencies), time.perf_counter()))
-
-    load = paced.Run(system, paced.Fleet(seconds=max(70 * scale, 1)))
-    await load.connect()
-    task = asyncio.create_task(sweep())
-    await load.send(False, lambda: None)
-    if not task.done():
-        task.cancel()
-        raise BenchError("the room had not been given back when the fleet was done")
-    (start, began), (stop, ended) = swept
-    return percentiles(load.latencies[start:stop]) | {"seconds": ended - began}
+        start, began = len(load.latencies), time.perf_counter()
+        while len(load.latencies) == start or file.stat().st_size > left:
+            if (await asyncio.wait([sending], timeout=0.1))[0]:
+                raise BenchError("the room had not been given back when the fleet was done")
+        return percentiles(load.latencies[start:]) | {"seconds": time.perf_counter() - began}
+    finally:
+        sending.cancel()

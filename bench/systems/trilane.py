@@ -34,9 +34,8 @@ class Socket(WebSocket):
             self.headers += f"Sec-WebSocket-Protocol: {SUBPROTOCOL}\r\n"
 
     def opened(self) -> None:
-        self.write(
-            binary(frames.encode({"instance": "bench", "capability": {}}, 0, Family.REGISTER))
-        )
+        greeting = {"instance": secrets.token_hex(8), "capability": {}}
+        self.write(binary(frames.encode(greeting, 0, Family.REGISTER)))
 
     def message(self, data: bytes, start: int, end: int) -> None:
         message = jsontext.loads(data[start + HEADER_BYTES : end])

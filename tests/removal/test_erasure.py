@@ -8,7 +8,7 @@ import trilane
 from tests.support.clock import until
 from tests.support.reading import files_with, listed, texts
 from tests.support.server import TOKEN
-from tests.support.stores import StoreTime, contents, opened, produce
+from tests.support.stores import StoreTime, contents, delete, opened, produce, tidy
 from tests.support.wire import numbered, small_socket
 from trilane import Commit
 from trilane_protocol.requests import End
@@ -141,3 +141,13 @@ async def test_ranges_that_touch_become_one_and_a_wrong_one_is_refused(relay):
         with pytest.raises(trilane.Refused):
             await relay.erase("s", reason="r", **place)
     assert len(await texts(relay, "$erasures")) == 4
+
+
+async def test_housekeeping_does_not_change_a_file_that_is_being_copied(tmp_path):
+    async with opened(tmp_path) as store:
+        await store.write([produce(numbered(40, size=100_000)), produce(["x"], stream="t")])
+        async with store.snapshot() as snapshot:
+            before = await snapshot.read(0, snapshot.size)
+            await store.write([delete("s")])
+            await tidy(store)
+            assert await snapshot.read(0, snapshot.size) == before

@@ -28,7 +28,8 @@ _WRITER_SETTINGS: Final = """
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
     PRAGMA cache_size = -4096;
-    PRAGMA secure_delete = FAST;
+    -- FAST would leave chunks in freed pages, and from there in the unused parts of any others.
+    PRAGMA secure_delete = ON;
     PRAGMA journal_size_limit = 67108864;
 """
 #: The write-ahead log is folded into the database whenever it has this many pages.
@@ -144,6 +145,7 @@ class Database(aiosqlite.Connection):
 
     def __init__(self, location: str | Path) -> None:
         super().__init__(partial(connect, location), iter_chunk_size=64)
+        self._held = False
 
     @classmethod
     async def reader(cls, path: Path) -> Self:
@@ -197,7 +199,13 @@ class Database(aiosqlite.Connection):
         await self.query("PRAGMA shrink_memory")
         return not busy
 
+    async def checkpoint_early(self) -> None:
+        """After a step of bulk work, so that no commit has to wait for a large one."""
+        if not self._held:
+            await self.checkpoint()
+
     async def hold_checkpoints(self, held: bool) -> None:
+        self._held = held
         await self.query(f"PRAGMA wal_autocheckpoint = {0 if held else _CHECKPOINT_PAGES}")
 
     async def transact(self, statements: Sequence[Statement]) -> None:

@@ -18,7 +18,7 @@ from .database import Database, Statement, for_rows
 #: Records by stream id, each with the offset before which its segments are garbage.
 GARBAGE: Final = "garbage"
 
-_STEP_BYTES: Final = 1 << 20
+_STEP_BYTES: Final = 512 << 10
 _STREAMS_PER_STEP: Final = 8
 _DELETE: Final = "DELETE FROM segments WHERE rowid IN (VALUES {})"
 _BEFORE: Final = "SELECT rowid, size FROM segments WHERE stream = ? AND end_offset <= ? LIMIT 64"

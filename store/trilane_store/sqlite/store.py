@@ -42,7 +42,7 @@ _SEALS_PER_TIDY: Final = 4
 _SEALS_PER_SCRUB: Final = 32
 _SEALS_AT_CLOSE: Final = 2048
 #: Free pages given back in one step of tidying, and at most when closing.
-_PAGES_PER_TIDY: Final = 32
+_PAGES_PER_TIDY: Final = 64
 _PAGES_AT_CLOSE: Final = 4096
 #: Streams remembered beyond those with a tail.
 _SPARE_STREAMS: Final = 2048
@@ -249,22 +249,18 @@ class SQLiteStore(Store, RecordReader):
 
     async def _tidy(self) -> bool:
         self._evict()
-        if await self._seal(self._clock(), _SEALS_PER_TIDY) or await self._collect():
+        if await self._seal(self._clock(), _SEALS_PER_TIDY):
             return True
         # While the journal is in use, it will soon want again the pages that it has let go.
-        return await self._shrink(
-            MAX_JOURNAL_BYTES // folder.PAGE_BYTES if self._layout.tails else 0
-        )
+        spare = MAX_JOURNAL_BYTES // folder.PAGE_BYTES if self._layout.tails else 0
+        if more := await self._collect() or await self._writer.shrink(spare, _PAGES_PER_TIDY):
+            await self._writer.checkpoint_early()
+        return more
 
     async def _collect(self) -> bool:
         statements = await removal.collect(self._writer)
         await self._commit_with({}, statements)
         return bool(statements)
-
-    async def _shrink(self, spare: int) -> bool:
-        if more := await self._writer.shrink(spare, _PAGES_PER_TIDY):
-            await self._writer.checkpoint()  # Or moved pages pile up for one that commits wait for.
-        return more
 
     async def _commit_with(self, changes: dict[int, Change], statements: list[Statement]) -> None:
         plan = self._layout.plan(self._known, changes, self._clock(), 0)
@@ -294,17 +290,12 @@ class SQLiteStore(Store, RecordReader):
             if not self._layout.journal_is_new:
                 await self._seal(self._clock(), _SEALS_PER_SCRUB)
                 return True
-            return await self._collect() or await self._shrink(0)
+            return await self._collect()
 
-        # From here on, a page is zeroed when it is freed. Those that are free already are given up.
-        await self._writer.query("PRAGMA secure_delete = ON")
-        try:
-            self._layout.renew_journal()
-            while await self._in_turn(step):
-                pass
-            await self._file.scrub(self._turn)
-        finally:
-            await self._writer.query("PRAGMA secure_delete = FAST")
+        self._layout.renew_journal()
+        while await self._in_turn(step):
+            pass
+        await self._file.scrub(self._turn)
 
     async def _seal(self, now: int, count: int) -> bool:
         """Seal some of the tails that are overdue at ``now``, and say whether more is due."""
