@@ -22,7 +22,7 @@ services:
       context: ..
       dockerfile: docker/Dockerfile
     environment:
-      TRILANE_TOKEN: ${TRILANE_TOKEN:-}
+      TRILANE_TOKEN:  # Passed on only if it is set, since to a client an empty one means none.
       TRILANE_TRUSTED_PROXIES: &proxy-address 172.29.74.2
     volumes:
       - trilane-data:/data

@@ -74,7 +74,7 @@ class Erase(Waits, kw_only=True):
     checks = {"stream": name, "key": name}
     #: Names the erasure, so that the request can be sent again.
     key: str
-    reason: Annotated[str, Meta(min_length=1, max_length=MAX_ERROR_LENGTH)]
+    reason: Annotated[str, Meta(max_length=MAX_ERROR_LENGTH)]
     stream: str | None = None
     sha256: Sha256 | None = None
     #: Both ends are included.
@@ -84,6 +84,8 @@ class Erase(Waits, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         one_of(stream=self.stream, sha256=self.sha256)
+        if not self.reason.strip():
+            raise invalid("reason", "some text")
         if self.to is not None and self.to < (self.start or 0):
             raise invalid("to", "no less than 'from'")
         if self.sha256 and (self.start, self.to) != (None, None):

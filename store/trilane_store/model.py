@@ -1,13 +1,16 @@
 """What a store holds. All of it is immutable, and times are the store's, in Unix milliseconds."""
 
 import secrets
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from trilane_protocol.batches import Batch
 from trilane_protocol.states import DEFAULT_CONTENT_TYPE, Lifecycle, Status
+
+#: Records that a restore or a salvage drops, since it may have lost a revocation or a rotation.
+SIGNING_KEYS: Final = "signing-keys"
 
 
 class Stream(Struct, frozen=True, gc=False):

@@ -13,7 +13,7 @@ from trilane_protocol.batches import Batch
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.limits import MAX_INTEGER
 from trilane_protocol.requests import Checkpoint, End, Open, Produce
-from trilane_protocol.states import ENDINGS, Status
+from trilane_protocol.states import ENDINGS, Lifecycle, Status
 
 from .model import Stream
 
@@ -85,6 +85,13 @@ def _content_type(stream: Stream, wanted: str | None) -> str:
     return wanted or stream.content_type
 
 
+def _lifecycle(stream: Stream, wanted: Lifecycle | None) -> Lifecycle:
+    kept = stream.status is not Status.ABSENT and stream.lifecycle is Lifecycle.LONG_LIVED
+    if kept and wanted is Lifecycle.EPHEMERAL:
+        raise Refusal(Code.CONFLICT, "the stream is long-lived, and cannot become ephemeral")
+    return wanted or stream.lifecycle
+
+
 def open_stream(stream: Stream, request: Open, key_was_used: bool, now: int) -> Stream:
     check_epoch(stream, request.epoch)
     incarnation = request.incarnation
@@ -106,7 +113,7 @@ def open_stream(stream: Stream, request: Open, key_was_used: bool, now: int) -> 
         _enter(stream, incarnation, now, request.key),
         content_type=_content_type(stream, request.content_type),
         takes_input=int(request.takes_input),
-        lifecycle=request.lifecycle or stream.lifecycle,
+        lifecycle=_lifecycle(stream, request.lifecycle),
         meta=request.meta or stream.meta,
     )
 

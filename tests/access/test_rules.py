@@ -232,17 +232,28 @@ async def test_knowing_a_blobs_hash_gives_nothing(server, relay, mint):
         assert await bob.blobs.get(sha256) == b"private"
 
 
-async def test_subjects_keep_their_keys_ids_and_instances_apart(server, mint):
+async def test_subjects_keep_their_keys_ids_and_instances_apart(server, mint, relay):
     async with (
         server.relay(token=mint("produce")) as alice,
         server.relay(token=mint("produce", subject="bob")) as bob,
     ):
-        for relay in (alice, bob):
-            done = await relay.commit(Commit(key="k", sender="me").send("a/i", 1, id="1"))
+        for one in (alice, bob):
+            await one.register("worker")
+            done = await one.commit(Commit(key="k", sender="me").send("a/i", 1, id="1"))
             assert (done.repeated, "duplicate" in done.results[0]) == (False, False)
-        await alice.register("worker")
-        with pytest.raises(trilane.Refused, match="another identity"):
-            await bob.register("worker")
+        agents = [(agent.instance, agent.identity) for agent in await listed(relay.agents())]
+        assert agents == [("worker", "alice"), ("worker", "bob")]
+
+
+async def test_a_blob_is_not_filed_under_a_guess(server, mint):
+    async with server.relay(token=mint("read,produce", ["a/", "b/"])) as both:
+        with pytest.raises(trilane.Refused, match="'under'"):
+            await both.blobs.put(b"x")
+    async with (
+        server.relay(token=mint("produce", ["a/", "$metrics"])) as writer,
+        server.relay(token=mint("read", "a/")) as reader,
+    ):
+        assert await reader.blobs.get(await writer.blobs.put(b"x")) == b"x"
 
 
 async def test_a_base_client_is_held_to_its_token_too(server, mint):

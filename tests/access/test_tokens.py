@@ -5,9 +5,10 @@ import jwt
 import pytest
 
 import trilane
+from tests.support.clock import until
 from tests.support.http import get
 from tests.support.reading import files_with, listed, texts
-from tests.support.server import LocalServer
+from tests.support.server import TOKEN, LocalServer
 from tests.support.wire import close_code, numbered
 
 
@@ -41,6 +42,7 @@ async def test_any_jwt_library_can_make_one_and_nothing_else_passes(server, rela
         "a.b.c",
         *(signed({k: v for k, v in good.items() if k != lacking}) for lacking in good),
         signed(good | {"exp": now - 1}),
+        signed(good | {"iat": now + 30}),
         signed(good | {"nbf": now + 60}),
         signed(good | {"aud": "another service"}),
         signed(good | {"sub": "$root"}),
@@ -149,3 +151,41 @@ async def test_a_page_of_another_origin_needs_a_token_of_its_own(tmp_path, no_au
         origins = "https://app.example.com", server.url, None, "https://example.com"
         assert [await is_good(server, token, origin=o) for o in origins] == [True] * 3 + [False]
         assert not await is_good(server, None, origin=origins[0])
+
+
+async def test_a_secret_that_is_given_to_revoke_is_not_stored(server, relay):
+    for secret, cause in [(TOKEN, "server's own"), (await relay.tokens.signing_key(), "rotate")]:
+        with pytest.raises(trilane.Refused, match=cause):
+            await relay.tokens.revoke(secret)
+    await relay.tokens.revoke("SECRET of another server")
+    assert files_with(server.settings.data, "SECRET") == []
+
+
+async def test_a_new_token_may_be_late_but_not_for_another_subject(server, relay, mint, clock):
+    given = [mint("read")]
+
+    async def fetch():
+        given.append(given[-1])
+        return given[-1]
+
+    async with server.relay(token=fetch, retry_for=600) as scoped, scoped.subscribe("a/x") as sub:
+        await relay.tokens.revoke(given[0])
+        await relay.commit(trilane.Commit().append("a/x", "x"))
+        reading = asyncio.create_task(anext(sub))
+        while len(given) < 15:
+            await clock.advance(1)
+        given.append(mint("read", subject="bob"))
+        while len(given) < 20:
+            await clock.advance(1)
+        assert "for 'bob', not 'alice'" in scoped._link().trouble
+        assert not reading.done()
+        given.append(mint("read"))
+        await clock.advance(3)
+        await until(reading.done)
+        assert reading.result().text == "x"
+
+
+async def test_metrics_can_be_allowed_beside_every_name(server, mint):
+    for prefixes, status in [([""], 403), (["", "$metrics"], 200)]:
+        token = mint("read", prefixes)
+        assert (await get(f"{server.url}/metrics?token={token}")).status == status

@@ -1,7 +1,8 @@
 import json
+import shlex
 
 from tests.support.clock import wait_until
-from tests.support.processes import ServerProcess, fails, spawn, succeeds, trilane
+from tests.support.processes import TRILANE, ServerProcess, fails, spawn, succeeds, trilane
 from tests.support.reading import files_with
 from tests.support.terminal import read_until
 
@@ -49,10 +50,17 @@ def test_trim_erase_and_rm(process):
     tailed = succeeds("tail", "s")
     assert (tailed.stdout, b"offsets 1 to 1 were erased" in tailed.stderr) == (b"old new", True)
     assert json.loads(printed("tail", "$erasures", "--no-follow"))["reason"] == "asked to"
+    assert "past the stream's head" in fails("trim", "s", "--before", "4")
+    assert "'reason'" in fails("erase", "s", "--reason", " ", "--yes")
     succeeds("trim", "s", "--keep", "1")
     assert "--from 2" in fails("tail", "s", "--from", "0")
     assert "no such stream" in fails("rm", "none", "s")
     assert names() == []
+    succeeds("pipe", "s", input=b"SECRET")
+    assert "cannot become ephemeral" in fails("pipe", "s", "--ephemeral")
+    succeeds("rm", "s")
+    assert "nothing of it is in any file" in fails("erase", "s", "--reason", "r", "--yes")
+    assert files_with(process.data, "SECRET") == []
 
 
 def test_retention(tmp_path, monkeypatch):
@@ -67,3 +75,23 @@ def test_retention(tmp_path, monkeypatch):
         assert "no such rule" in fails("retention", "rm", "log/")
         succeeds("retention", "rm", "--prefix", "log/")
         assert trilane("retention", "set", "s", "--age", "soon").returncode == 2
+
+
+def test_an_empty_token_is_none_and_so_is_that_of_a_command(process, monkeypatch):
+    monkeypatch.setenv("TRILANE_SIGNING_KEY", "kept from the command")
+    child = "sh", "-c", f'echo "[$TRILANE_SIGNING_KEY]"; {shlex.join(TRILANE)} token key'
+    assert b"needs a token" in trilane("run", *child).stdout
+    assert succeeds("run", "--pass-token", *child).stdout.startswith(b"[]")
+    monkeypatch.setenv("TRILANE_TOKEN", "")
+    assert "needs a token" in fails("ls")
+
+
+def test_a_restore_does_not_bring_back_a_revoked_token(process, tmp_path, monkeypatch):
+    token = printed("token", "create", "--prefix", "", "--allow", "read")
+    succeeds("backup", tmp_path / "backup")
+    succeeds("token", "revoke", token)
+    succeeds("restore", tmp_path / "backup", "--data", tmp_path / "new")
+    monkeypatch.setenv("TRILANE_TOKEN", process.token)
+    with ServerProcess(tmp_path / "new") as restored:
+        succeeds("ls", "--url", restored.url)
+        assert "refused the token" in fails("ls", "--url", f"{restored.url}?token={token}")

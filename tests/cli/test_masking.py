@@ -53,13 +53,28 @@ def test_only_what_may_begin_a_secret_is_held_back():
                 "AWS_SECRET_ACCESS_KEY",
                 "npm_config__authToken",
                 "DB_PASS",
+                "API_TOKENS",
+                "ENCRYPTIONKEY",
             )
         ),
         ("DATABASE_URL", "postgres://me:p%40ssword@db/x", ["p%40ssword", "p@ssword"]),
+        ("DATABASE_URL", "postgres://me:abc/123def@db/x", ["abc/123def"]),
+        ("HOMEPAGE", "http://host:8080/people/@someone", []),
+        ("JDBC_URL", "jdbc:mysql://db/x?user=u&password=hunter22&ssl=1", ["hunter22"]),
+        ("STORAGE", "AccountName=n;AccountKey=c2VjcmV0==;Suffix=x", ["c2VjcmV0=="]),
+        ("A_TOKEN", "eyJhbGci.eyJzdWIi.0123456789abcdef", ["0123456789abcdef"]),
         ("SSH_KEY", "line one\nline two\n", ["line one\nline two", "line one\r\nline two"]),
         *(
             (name, "ordinary-value", [])
-            for name in ("GIT_AUTHOR_NAME", "MAX_TOKENS", "PWD", "KEYBOARD", "PATH")
+            for name in (
+                "GIT_AUTHOR_NAME",
+                "MAX_TOKENS",
+                "PWD",
+                "KEYBOARD",
+                "PATH",
+                "AUTH_MODE",
+                "GIT_CONFIG_KEY_0",
+            )
         ),
         ("SSH_AUTH_SOCK", os.devnull, []),
         ("USE_AUTH", "true", []),
@@ -67,6 +82,13 @@ def test_only_what_may_begin_a_secret_is_held_back():
 )
 def test_which_values_look_secret(name, value, secrets):
     assert list(secrets_of({name: value}, ())) == list(map(str.encode, secrets))
+
+
+def test_each_line_of_a_key_is_masked_and_an_overlap_only_once():
+    key = "-----BEGIN KEY-----\n0123456789abcdef\nfedcba9876543210\n-----END KEY-----"
+    shown = masked(secrets_of({"KEY": key}, ()), [key.replace("\n", " ").encode()])
+    assert shown == b"-----BEGIN KEY----- [masked X] [masked X] -----END KEY-----"
+    assert masked([b"xxxxxx"], [b"x"] * 40) == b"[masked X]"
 
 
 def test_15_a_secret_printed_across_two_reads_never_leaves(process, monkeypatch):
@@ -81,9 +103,7 @@ def test_15_a_secret_printed_across_two_reads_never_leaves(process, monkeypatch)
     for format in ("text", "jsonl", "asciicast"):
         exported = succeeds("export", "s", "--format", format).stdout
         assert b"MY_API_KEY=[masked MY_API_KEY]" in exported
-        assert not any(
-            part in exported for part in (b"-half", b"TRILANE_TOKEN=", process.token.encode())
-        )
+        assert not any(part in exported for part in (b"-half", process.token.encode()))
     assert files_with(process.data, "-half") == []
 
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import trilane as client
-from tests.support.processes import fails, succeeds, trilane
+from tests.support.processes import ServerProcess, fails, spawn, succeeds, trilane
 from tests.support.wire import numbered
 
 DATA = random.Random(1).randbytes(700_000)
@@ -66,9 +66,37 @@ def test_an_import_that_broke_off_is_named_and_taken_up_again(history):
     exported = jsonl("job/1")
     part = b"".join(exported.splitlines(keepends=True)[:12_000])
     assert "cut short" in fails("import", "-", "--prefix", "c/", input=part)
-    assert "line 12000 " in fails("import", "-", "--prefix", "c/", input=part[:-5])
+    assert "line 12000 " in fails("import", "-", "--prefix", "d/", input=part[:-5])
     succeeds("import", "-", "--prefix", "c/", input=exported)
     assert lines("c/job/1")[1:] == lines("job/1")[1:]
+    assert b"and that stays" in succeeds("import", "-", "--prefix", "c/", input=exported).stderr
+
+
+def test_an_import_that_is_not_taken_up_is_abandoned(tmp_path, monkeypatch):
+    with ServerProcess(tmp_path / "data", "--abandon-after", "0.2") as server:
+        monkeypatch.setenv("TRILANE_URL", server.url)
+        fails("import", "-", input=b'{"stream":"s","status":"completed","nextOffset":1}')
+        assert "abandoned" in fails("tail", "s")
+
+
+def test_the_fence_outlives_the_chunks_of_its_attempt(history):
+    succeeds("trim", "job/1", "--keep", "0")
+    succeeds("import", "-", "--prefix", "c/", input=jsonl("job/1"))
+    assert lines("c/job/1")[0]["incarnation"] == 2
+
+
+def test_what_is_removed_during_an_export_is_marked_and_the_rest_goes_on(process):
+    for name in "abc":
+        succeeds("pipe", name, input=b"x" * 2_000_000)
+    with spawn("export", "--prefix", "") as export:
+        start = export.stdout.read(1)
+        succeeds("trim", "a", "--keep", "1")
+        succeeds("rm", "b")
+        rest, said = export.communicate(timeout=30)
+    assert (export.returncode, said.count(b"removed during the export")) == (1, 2)
+    succeeds("import", "-", "--prefix", "c/", input=start + rest)
+    assert (lines("c/a")[-1], lines("c/c")[1:]) == (lines("a")[-1], lines("c")[1:])
+    assert succeeds("export", "c/b").stdout == b""
 
 
 def test_a_file_as_editors_save_it(process):
@@ -104,14 +132,23 @@ def test_a_database_of_the_base_protocol(process, tmp_path):
             INSERT INTO agentic_transcript_stream VALUES
                 ('done', 'ephemeral', 'completed', '2026-01-01T00:00:00.000Z', '2026-01-02', 7, 12),
                 ('$odd', 'long-lived', 'open', '2026-01-01T00:00:00Z', NULL, NULL, 0),
+                ('bad', 'long-lived', 'completed', '2026-01-01T00:00:00Z', NULL, 0, 3),
                 ('empty', 'long-lived', 'open', '2026-01-01T00:00:00Z', NULL, NULL, 3);
             INSERT INTO agentic_transcript_chunk VALUES
+                ('bad', 0, hex(zeroblob(600000)), '2026-01-01T00:00:09Z'),
+                ('bad', 1, 'kept', '2026-01-01T00:00:01Z'),
+                ('bad', 2, 'x', 'yesterday'),
                 ('done', 11, CAST(x'edb880' AS TEXT), '2026-01-01T01:00:03+01:00'),
                 ('done', 7, 'a' || char(0) || 'b', '2026-01-01T00:00:01.500Z'),
                 ('done', 10, CAST(x'eda0bd' AS TEXT), '2026-01-01T00:00:02Z');
         """)
     result = trilane("import", tmp_path / "old.db")
-    assert (result.returncode, b"imported 2 of 3" in result.stderr) == (1, True)
+    assert (result.returncode, b"imported 2 of 4" in result.stderr) == (1, True)
+    assert b"offset 0 is over 1 MiB" in result.stderr
+    assert b"appended_at of offset 2 is 'yesterday'" in result.stderr
+    head, hole, kept = lines("bad")
+    assert (head["status"], hole["erased"], kept["chunk"]) == ("abandoned", 1, "kept")
+    assert kept["at"] == hole["at"]
     assert b"'$odd'" in result.stderr
     head, *entries = lines("done")
     assert (head["lifecycle"], head["status"], head["firstOffset"]) == ("ephemeral", "completed", 7)

@@ -44,7 +44,7 @@ def test_the_relay_is_confined_and_keeps_its_data_in_a_named_volume():
     assert (relay["read_only"], relay["cap_drop"]) == (True, ["ALL"])
     assert relay["security_opt"] == ["no-new-privileges:true"]
     assert not relay.keys() & {"ports", "cap_add", "user"}
-    assert relay["environment"]["TRILANE_TOKEN"] == ""
+    assert relay["environment"]["TRILANE_TOKEN"] is None
     given = resolved(TRILANE_TOKEN="a-token")["services"]
     assert given["relay"]["environment"]["TRILANE_TOKEN"] == "a-token"
     assert "a-token" not in json.dumps(given["caddy"])

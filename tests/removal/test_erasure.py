@@ -151,3 +151,14 @@ async def test_housekeeping_does_not_change_a_file_that_is_being_copied(tmp_path
             await store.write([delete("s")])
             await tidy(store)
             assert await snapshot.read(0, snapshot.size) == before
+
+
+async def test_a_damaged_segment_goes_whole_and_holds_nothing_up(server, relay):
+    await relay.commit(Commit().append("s", ["before", "SECRET", "damage"], end="completed"))
+    await server.stop()
+    file = server.settings.data / "trilane.db"
+    file.write_bytes(file.read_bytes().replace(b"damage", b"DAMAGE"))
+    await server.start()
+    await relay.erase("s", reason="r", start=1, to=1)
+    assert files_with(server.settings.data, "SECRET") == []
+    assert await contents(server.services.store) == [None] * 3

@@ -18,6 +18,7 @@ from .permits import ROOT, Permit, distinct
 _PAGE: Final = 1000
 #: The store's clock may be set, and the loop's does not count a machine's sleep.
 _LONGEST_SECONDS: Final = 60.0
+_CLOCK_LEEWAY_SECONDS: Final = 5
 WRONG: Final = "the token is missing or wrong"
 
 
@@ -78,6 +79,9 @@ class Keyring:
             raise Denied("the token's claims are not as they must be") from error
         except (jwt.PyJWTError, ValueError, RecursionError) as error:
             raise Denied(WRONG) from error
+        # Such a token would escape a revocation of its subject.
+        if 1000 * (claims.iat - _CLOCK_LEEWAY_SECONDS) > self._store.now:
+            raise Denied("the token's iat is in the future; check the clock where it was made")
         scope = claims.sub, distinct(claims.prefixes), frozenset(claims.rights)
         permit = Permit(*scope, key_id, claims.jti, 1000 * claims.iat, 1000 * claims.exp)
         if fault := self.fault(permit):
@@ -92,7 +96,7 @@ class Keyring:
             return "the token has expired"
         if permit.key_id not in self._keys or now >= (self._keys[permit.key_id][1] or now + 1):
             return "the token's signing key has been replaced"
-        names = f"subject {permit.subject}", f"token {permit.token_id or ''}"
+        names = f"subject {permit.subject}", keys.token_name(permit.token_id or "")
         if any(int(permit.issued_at) <= revoked.get(name, -1) for name in names):
             return "the token has been revoked"
         return None

@@ -4,6 +4,7 @@ A key is made of a stored secret and the server's own token. So a backup holds n
 that token ends every scoped one.
 """
 
+import hashlib
 import hmac
 import secrets
 from typing import Final
@@ -11,9 +12,10 @@ from typing import Final
 from msgspec import Struct
 
 from trilane_protocol import admin
+from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
 from trilane_protocol.limits import MAX_INTEGER
-from trilane_store.model import Record
+from trilane_store.model import SIGNING_KEYS, Record
 from trilane_store.view import View
 
 from ..coordination.tables import Table, milliseconds
@@ -24,8 +26,8 @@ class Key(Struct):
 
 
 #: By id. The one in use has no due time, and earlier ones are due when their grace ends.
-KEYS: Final = Table("signing-keys", Key)
-#: By "token ID" or "subject NAME": up to which time of issue.
+KEYS: Final = Table(SIGNING_KEYS, Key)
+#: By ``token_name`` or "subject NAME": up to which time of issue.
 REVOKED: Final = Table("revoked", int)
 
 _MOST_KEYS: Final = 1000
@@ -54,9 +56,17 @@ async def signing_key(
     return {"key": f"{current.id}.{secret(current, root)}"}
 
 
-async def revoke(view: View, request: admin.Revoke) -> Payload:
+def token_name(id: str) -> str:
+    """A hash, in case a secret was taken for an id."""
+    return f"token {hashlib.sha256(id.encode('utf-8', 'replace')).hexdigest()}"
+
+
+async def revoke(view: View, request: admin.Revoke, root: str) -> Payload:
+    name = token_name(request.token_id or "")
     if request.subject:
         REVOKED.put(view, f"subject {request.subject}", view.now)
+    elif hmac.compare_digest(name, token_name(root)):
+        raise Refusal(Code.INVALID, "that is the server's own token; replace it, and restart")
     else:
-        REVOKED.put(view, f"token {request.token_id}", MAX_INTEGER, request.until)
+        REVOKED.put(view, name, MAX_INTEGER, request.until)
     return {}

@@ -6,10 +6,13 @@ from typing import Final, NamedTuple
 
 from trilane_protocol.states import Right
 
+#: A token that may read this name may read the metrics.
+METRICS_NAME: Final = "$metrics"
+
 
 class Permit(NamedTuple):
     subject: str
-    #: In order, and none under another.
+    #: In order, and none under another but ``METRICS_NAME``.
     prefixes: tuple[str, ...]
     rights: frozenset[Right]
     #: What can end it. Times are Unix milliseconds.
@@ -32,8 +35,8 @@ class Permit(NamedTuple):
 
 def distinct(prefixes: Iterable[str]) -> tuple[str, ...]:
     kept: list[str] = []
-    for prefix in sorted(prefixes):
-        if not prefix.startswith(tuple(kept)):
+    for prefix in sorted(set(prefixes)):
+        if prefix == METRICS_NAME or not prefix.startswith(tuple(kept)):
             kept.append(prefix)
     return tuple(kept)
 

@@ -12,14 +12,12 @@ from trilane_protocol import commands as c
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.states import Right
 
-from .permits import ROOT, Permit
+from .permits import METRICS_NAME, ROOT, Permit
 
 _READ: Final = (Right.READ,)
 _PRODUCE: Final = (Right.PRODUCE,)
 _STEER: Final = (Right.STEER,)
 _ADMIN: Final = (Right.ADMIN,)
-#: A token that may read this name may read the metrics.
-METRICS_NAME: Final = "$metrics"
 
 
 class Metrics:

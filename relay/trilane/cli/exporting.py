@@ -29,17 +29,21 @@ def _runs(page: Payload, head: int) -> Iterator[tuple[int, int, list[str]]]:
             yield offset, at, chunks[offset - start : min(end, head) - start]
 
 
+def _say_missing(stream: Payload, page: Payload, why: str) -> None:
+    last = page["offset"] + page["erased"] - 1
+    say(f"stream {stream['stream']!r}: offsets {page['offset']} to {last} {why}")
+
+
 def _reported(stream: Payload, pages: Iterable[Payload]) -> Iterator[Payload]:
     """For the formats that cannot show what is missing."""
     name = stream["stream"]
     if stream["firstOffset"]:
         say(f"stream {name!r} starts at offset {stream['firstOffset']}")
     for page in pages:
-        if "erased" in page:
-            last = page["offset"] + page["erased"] - 1
-            say(f"stream {name!r}: offsets {page['offset']} to {last} were erased")
-        else:
+        if "erased" not in page:
             yield page
+        elif "lost" not in page:
+            _say_missing(stream, page, "were erased")
 
 
 def _text(stream: Payload, pages: Iterable[Payload]) -> Iterator[bytes]:
@@ -108,7 +112,7 @@ _FORMATS: Final = {"text": _text, "jsonl": _json_lines, "asciicast": _asciicast}
     help="Only jsonl can be imported. [default: text, or jsonl with --prefix]",
 )
 @client_options
-def export(name: str | None, prefix: str | None, kind: str | None, **where: Any) -> None:
+def export(name: str | None, prefix: str | None, kind: str | None, **where: Any) -> int:
     """Write the stream NAME to stdout, as far as it goes now.
 
     \b
@@ -119,11 +123,16 @@ def export(name: str | None, prefix: str | None, kind: str | None, **where: Any)
     if prefix is not None and kind not in (None, "jsonl"):
         raise click.UsageError("Only --format jsonl can hold several streams.")
     write = _FORMATS[kind or ("jsonl" if name is None else "text")]
+    whole = True
     with connect(**where, first=QUICK) as relay, progress_bar(" chunks") as progress:
 
         def pages(stream: Payload) -> Iterator[Payload]:
+            nonlocal whole
             first = stream["firstOffset"]
             for page in relay.transfer.read(stream):
+                if "lost" in page:
+                    _say_missing(stream, page, "were removed during the export")
+                    whole = False
                 if not os.isatty(STDOUT):
                     progress(
                         printable(stream["stream"]),
@@ -136,3 +145,4 @@ def export(name: str | None, prefix: str | None, kind: str | None, **where: Any)
         for stream in listed if name is None else [relay.transfer.describe(name)]:
             for data in write(stream, pages(stream)):
                 write_all(STDOUT, data)
+    return int(not whole)

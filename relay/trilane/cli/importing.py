@@ -11,6 +11,7 @@ import click
 import msgspec
 
 from trilane_protocol import jsontext
+from trilane_protocol.batches import fits
 from trilane_protocol.fields import Payload
 from trilane_protocol.states import Status
 
@@ -40,18 +41,24 @@ class _Stream:
         }
         self._due = self._stored = head.first_offset
         self._piece: Payload = {}
-        self._length = 0
+        self._length = self._latest = 0
+        self._whole = True
+        self._status: str | None = None
         properties = {
+            "incarnation": head.incarnation if head.attempt_offset < head.first_offset else None,
             "contentType": head.content_type,
             "lifecycle": head.lifecycle,
             "meta": head.meta,
         }
         self._send({"offset": head.first_offset, "createdAt": head.created_at, **properties})
+        if self._stored > head.first_offset or self._status not in (None, Status.OPEN):
+            say(f"stream {self.name!r} was imported up to offset {self._stored}, and that stays")
 
     def _send(self, piece: Payload) -> None:
         try:
             if not self.failed:
-                self._stored = self._relay.transfer.write(self._place | piece)["nextOffset"]
+                reply = self._relay.transfer.write(self._place | piece)
+                self._stored, self._status = reply["nextOffset"], reply["status"]
         except Refused as refused:
             say(refused if self.name in str(refused) else f"stream {self.name!r}: {refused}")
             self.failed = True
@@ -66,14 +73,19 @@ class _Stream:
             problem = f"offset {entry.offset} comes where {self._due} is due"
             raise click.ClickException(f"stream {self.name!r}: {problem}")
         self._due += entry.erased or 1
+        # Retention finds its place by the times, so they must not go back.
+        self._latest = max(self._latest, entry.at)
         if self._due <= self._stored:
             return
+        if entry.chunk and not fits(entry.chunk):
+            say(f"stream {self.name!r}: offset {entry.offset} is over 1 MiB, and is left out")
+            entry.chunk, entry.erased, self._whole = None, 1, False
         if entry.chunk is None or entry.incarnation is not None:
             self._flush()
         if not self._piece:
             self._piece = {"offset": entry.offset, "incarnation": entry.incarnation}
             self._piece |= {"chunks": [], "times": [], "erased": entry.erased}
-        self._piece["times"].append(entry.at)
+        self._piece["times"].append(self._latest)
         if entry.chunk is not None:
             self._piece["chunks"].append(entry.chunk)
             self._length += len(entry.chunk)
@@ -84,6 +96,10 @@ class _Stream:
         ):
             self._flush()
 
+    def break_off(self) -> None:
+        self._flush()
+        self._send({"offset": self._due, "status": Status.ABANDONED})
+
     def finish(self) -> bool:
         self._flush()
         head = self._head
@@ -91,8 +107,9 @@ class _Stream:
             problem = f"its chunks end at offset {self._due}, not at {head.next_offset}"
             raise click.ClickException(f"stream {self.name!r}: {problem}; is the file cut short?")
         status = Status.ABANDONED if head.status == "open" else head.status
-        self._send({"offset": self._due, "status": status, "exitCode": head.exit_code})
-        return not self.failed
+        ending = {"status": status, "exitCode": head.exit_code, "incarnation": head.incarnation}
+        self._send({"offset": self._due, **ending})
+        return self._whole and not self.failed
 
 
 @click.command("import")
@@ -107,6 +124,8 @@ def import_(file: io.BufferedReader, prefix: str, **where: Any) -> int:
     """
     outcomes = {True: 0, False: 0}
     is_database = file.peek().startswith(b"SQLite format 3\0")
+    if is_database and not Path(file.name).is_file():
+        raise click.ClickException("a database cannot come from a pipe; give its path")
     with connect(**where) as relay, progress_bar(" chunks" if is_database else "B") as progress:
         report = partial(progress, "importing")
         if is_database:
@@ -118,15 +137,23 @@ def import_(file: io.BufferedReader, prefix: str, **where: Any) -> int:
             if type(item) is Entry and stream:
                 stream.add(item)
                 continue
-            if not isinstance(item, Head):
+            if isinstance(item, Entry):
                 raise click.ClickException(
                     "the first line must describe a stream, as `export` does"
                 )
-            if stream:
-                outcomes[stream.finish()] += 1
-            stream = _Stream(relay, item, prefix)
-        if stream is None:
-            raise click.ClickException("there is no stream in the file")
-        outcomes[stream.finish()] += 1
+            if isinstance(item, Head):
+                if stream:
+                    outcomes[stream.finish()] += 1
+                stream = _Stream(relay, item, prefix)
+                continue
+            say(f"stream {item.stream!r}: {item.problem}")
+            if stream and stream.name == prefix + item.stream:
+                stream.break_off()
+                stream = None
+            outcomes[False] += 1
+        if stream:
+            outcomes[stream.finish()] += 1
+    if not any(outcomes.values()):
+        raise click.ClickException("there is no stream in the file")
     say(f"imported {outcomes[True]:,} of {sum(outcomes.values()):,} streams")
     return int(outcomes[False] > 0)

@@ -14,11 +14,21 @@ MIN_BYTES: Final = 6
 #: the third as a whole word.
 _SECRET_NAME: Final = re.compile(
     r"SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL"
-    r"|(?:TOKEN|APIKEY|ACCESSKEY|PRIVATEKEY)(?![A-Z])"
-    r"|(?<![A-Z])(?:KEYS?|PASS|PW|PAT|AUTH|AUTHORIZATION|COOKIE|DSN|JWT|BEARER|WEBHOOK)(?![A-Z])"
+    r"|(?:TOKEN|KEY)S?(?![A-Z])"
+    r"|(?<![A-Z])(?:PASS|PW|PAT|AUTH|AUTHORIZATION|COOKIE|DSN|JWT|BEARER|WEBHOOK)(?![A-Z])"
     r"|_PWD$"
 )
-_IN_URL: Final = re.compile(r"://[^/:@\s]*:([^/\s]+)@|://([^/:@\s]{20,})@|[?&]token=([^&#\s]+)")
+#: Settings about secrets, whose values are ordinary words and numbers.
+_SETTING_NAME: Final = re.compile(r"_(?:MODE|TYPE|METHOD)$|^GIT_CONFIG_KEY_|MAX_\w*TOKENS?$")
+#: The secret part of a URL or a connection string. Digits and a slash are a port, not a password.
+_IN_VALUE: Final = re.compile(
+    r"://[^/:@\s]*:(?!\d+/)(\S+)@|://([^/:@\s]{20,})@"
+    r"|(?:password|passwd|pwd|secret|token|key|\bsig)=([^&;#\s]+)",
+    re.IGNORECASE,
+)
+#: The rest of one is no secret, and would hold back all output that ends in an e.
+_SIGNATURE: Final = re.compile(r"eyJ[\w-]+\.[\w-]+\.([\w-]{16,})")
+_MIN_LINE_LENGTH: Final = 16
 _WORDS: Final = ("enabled", "disabled", "default", "required", "optional")
 
 
@@ -30,11 +40,16 @@ def _is_path(value: str) -> bool:
 
 
 def _secrets_in(name: str, value: str, named: bool) -> Iterator[str]:
-    if named or (
-        _SECRET_NAME.search(name.upper()) and value.lower() not in _WORDS and not _is_path(value)
-    ):
-        yield value.strip()
-    for found in _IN_URL.finditer(value):
+    looks_secret = _SECRET_NAME.search(name.upper()) and not _SETTING_NAME.search(name.upper())
+    if named or (looks_secret and value.lower() not in _WORDS and not _is_path(value)):
+        jwt = _SIGNATURE.fullmatch(value := value.strip())
+        yield jwt[1] if jwt and not named else value
+        # A key of many lines is often printed with other line ends, or in part.
+        lines = map(str.strip, value.splitlines() if "\n" in value else ())
+        yield from (s for s in lines if len(s) >= _MIN_LINE_LENGTH and not s.startswith("-----"))
+    for found in _IN_VALUE.finditer(value):
+        if _is_path(found[found.lastindex or 0]):
+            continue
         yield (part := found[found.lastindex or 0])
         yield unquote(part)
 
@@ -59,6 +74,7 @@ class Masker:
         self._held = b""
         #: How much of that has been passed on or masked already.
         self._done = 0
+        self._masked_to = 0
 
     def _undecided_from(self, text: bytes) -> int:
         earliest = len(text)
@@ -84,8 +100,10 @@ class Masker:
         )
         for start, negative_length, mask in sorted(spans):
             if start < cut and start - negative_length > done:
-                parts += text[done:start], mask
-                done = start - negative_length
+                if start >= self._masked_to:  # Those that overlap get one mask.
+                    parts += text[done:start], mask
+                done = self._masked_to = start - negative_length
         parts.append(text[done:end])
         self._held, self._done = text[cut:], max(done, end) - cut
+        self._masked_to -= cut
         return b"".join(parts)

@@ -1,5 +1,6 @@
 """``trilane trim``, ``rm``, ``erase`` and ``retention``."""
 
+import math
 import os
 from typing import Any
 
@@ -30,7 +31,7 @@ def trim(name: str, before: int | None, keep: int | None, **where: Any) -> None:
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 @client_options
 def rm(names: tuple[str, ...], **where: Any) -> int:
-    """Delete streams. To be sure that content is in no file any more, use erase first."""
+    """Delete streams. To be sure that they are in no file any more, use erase afterwards."""
     failed = False
     with connect(**where) as relay:
         for name in names:
@@ -55,7 +56,8 @@ def erase(
 ) -> None:
     """Remove the content of the stream NAME for good, and keep its offsets.
 
-    When this returns, it is in none of the server's files. Backups are not touched.
+    When this returns, it is in none of the server's files. Backups are not touched. The stream's
+    metadata stays, unless you `rm` it first.
     """
     if blob and (start, to) != (None, None):
         raise click.UsageError("A blob is erased whole.")
@@ -77,6 +79,8 @@ def erase(
             relay.blobs.erase(name, reason=reason)
         elif offsets := relay.erase(name, reason=reason, start=start, to=to):
             say(f"erased offsets {offsets[0]} to {offsets[-1]} of stream {name!r}")
+        else:
+            say(f"stream {name!r} has no chunks")
 
 
 @click.group()
@@ -111,6 +115,8 @@ def set_window(
     _one(name, prefix)
     if forever == bool(age or size):
         raise click.UsageError("Give --age, --bytes or both, or else --forever.")
+    if age == math.inf:
+        raise click.UsageError("For no bound on age, leave --age out.")
     with connect(**where) as relay:
         relay.retention.set(name, prefix=prefix, age=age, bytes=size)
 
@@ -141,5 +147,5 @@ def list_windows(prefix: str, as_json: bool, **where: Any) -> None:
         if as_json:
             json_lines(found)
         else:
-            rows = ((w.age and f"{w.age:.0f}", w.bytes, w.stream or f"{w.prefix}*") for w in found)
+            rows = ((w.age and f"{w.age:.12g}", w.bytes, w.stream or f"{w.prefix}*") for w in found)
             table("{:>12} {:>15}  {}", ("SECONDS", "BYTES", "STREAMS"), rows)

@@ -32,7 +32,6 @@ from .terminal import Command
 
 #: How long the server has to refuse us before the command is started regardless.
 _HEAD_START: Final = 1.0
-_CREDENTIALS: Final = ("TRILANE_TOKEN", "TRILANE_TOKEN_FILE", "TRILANE_SIGNING_KEY")
 _ECHOED_AT_ONCE: Final = 3
 _CANNOT_RUN: Final = 126
 _NOT_FOUND: Final = 127
@@ -97,8 +96,13 @@ def _new_name(program: str) -> str:
     return f"run/{word}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
 
 
-def _without_credentials() -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if name not in _CREDENTIALS}
+def _environment(pass_token: bool) -> dict[str, str]:
+    environment = dict(os.environ)
+    environment.pop("TRILANE_SIGNING_KEY", None)
+    if pass_token:
+        return environment
+    environment.pop("TRILANE_TOKEN_FILE", None)
+    environment["TRILANE_TOKEN"] = ""  # Without it, a client would find a local server's token.
     if "TRILANE_URL" in environment:
         environment["TRILANE_URL"] = environment["TRILANE_URL"].partition("?")[0]
     return environment
@@ -124,7 +128,7 @@ def _execute(command: Command, program: str, remote: Remote) -> tuple[Status, in
 )
 @click.option("--mask", multiple=True, metavar="VARIABLE", help="Mask this variable's value too.")
 @click.option("--no-mask", is_flag=True, help="Relay the values of secret-looking variables too.")
-@click.option("--pass-token", is_flag=True, help="Let the command have our TRILANE_TOKEN.")
+@click.option("--pass-token", is_flag=True, help="Let the command use the relay with our token.")
 @click.option("--ephemeral", is_flag=True, help="Have the stream deleted a day after its ending.")
 @client_options
 @click.argument("command", nargs=-1, required=True)
@@ -166,7 +170,7 @@ def run(
             secrets_of({name: known[name] for name in mask} if no_mask else known, mask),
             eager=_ECHOED_AT_ONCE if allow_input else 0,
         )
-        environment = os.environ if pass_token else _without_credentials()
+        environment = _environment(pass_token)
         running = Command(command, spool, remote, masker, environment)
         producer = relay.produce(
             name,

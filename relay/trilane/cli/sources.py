@@ -36,6 +36,16 @@ class Head(Struct, rename="camel", kw_only=True):
     content_type: str = DEFAULT_CONTENT_TYPE
     meta: dict[str, Any] = msgspec.field(default_factory=dict)
     created_at: Integer = 0
+    #: The latest attempt, which no entry shows if it began before the first or after the last.
+    incarnation: Integer | None = None
+    attempt_offset: Integer = 0
+
+
+class Unreadable(Struct):
+    """The rest of a stream, or all of it. The next stream follows."""
+
+    stream: str
+    problem: str
 
 
 class Entry(Struct, gc=False):
@@ -83,8 +93,11 @@ def _text(stored: bytes) -> str:
         return stored.decode("utf-8", "surrogateescape")
 
 
-def _milliseconds(iso: str) -> int:
-    time = datetime.fromisoformat(iso)
+def _milliseconds(iso: str, place: str) -> int:
+    try:
+        time = datetime.fromisoformat(iso)
+    except (ValueError, TypeError):
+        raise ValueError(f"{place} is {iso!r}, which is no ISO time") from None
     return round(1000 * time.replace(tzinfo=time.tzinfo or UTC).timestamp())
 
 
@@ -95,12 +108,12 @@ def _agentic_stream(database: sqlite3.Connection, row: Any) -> Iterator[Head | E
     lowest, highest = database.execute(bounds, (name, name)).fetchone()
     if lowest is not None:
         first, head = lowest if first is None else min(first, lowest), max(head, highest + 1)
-    due, at = head if first is None else first, _milliseconds(created_at)
+    due, at = head if first is None else first, _milliseconds(created_at, "created_at")
     fields = {"stream": name, "lifecycle": lifecycle, "status": status, "createdAt": at}
     yield msgspec.convert(fields | {"firstOffset": due, "nextOffset": head}, Head)
     chunks = f"SELECT chunk_offset, CAST(chunk AS TEXT), appended_at {where} ORDER BY chunk_offset"
     for offset, chunk, appended_at in database.execute(chunks, (name,)):
-        at = _milliseconds(appended_at)
+        at = _milliseconds(appended_at, f"appended_at of offset {offset}")
         if offset > due:  # Its ring had dropped these before they were stored.
             yield Entry(due, at, erased=offset - due)
         yield Entry(offset, at, chunk)
@@ -109,9 +122,8 @@ def _agentic_stream(database: sqlite3.Connection, row: Any) -> Iterator[Head | E
         yield Entry(due, at, erased=head - due)
 
 
-def agentic(path: Path, progress: Progress) -> Iterator[Head | Entry]:
+def agentic(path: Path, progress: Progress) -> Iterator[Head | Entry | Unreadable]:
     columns = "stream, lifecycle, status, created_at, first_offset, next_offset"
-    place = str(path)
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
             database.text_factory = _text
@@ -119,11 +131,13 @@ def agentic(path: Path, progress: Progress) -> Iterator[Head | Entry]:
             ((total,),) = database.execute("SELECT count(*) FROM agentic_transcript_chunk")
             done = 0
             for row in database.execute(f"SELECT {columns} FROM agentic_transcript_stream"):
-                place = f"stream {row[0]!r} in {path}"
-                for item in _agentic_stream(database, row):
-                    yield item
-                    if (done := done + (type(item) is Entry)) % _LINES_PER_REPORT == 1:
-                        progress(min(done, total), total)
-    except (sqlite3.Error, ValueError, TypeError, msgspec.ValidationError) as error:
+                try:
+                    for item in _agentic_stream(database, row):
+                        yield item
+                        if (done := done + (type(item) is Entry)) % _LINES_PER_REPORT == 1:
+                            progress(min(done, total), total)
+                except (ValueError, TypeError, msgspec.ValidationError) as error:
+                    yield Unreadable(str(row[0]), str(error))
+    except sqlite3.Error as error:
         problem = f"cannot be read as a transcript of @nanobpm/agentic: {error}"
-        raise click.ClickException(f"{place} {problem}") from None
+        raise click.ClickException(f"{path} {problem}") from None

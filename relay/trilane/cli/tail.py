@@ -82,7 +82,8 @@ def tail(
                 _print(name, subscribe(offset=gap.offset, epoch=gap.epoch))
                 return 1
         except Gap as gap:
-            raise click.ClickException(f"{gap}; to go on, pass --from {gap.offset}") from gap
+            hint = "" if gap.epoch is None else f"; to go on, pass --from {gap.offset}"
+            raise click.ClickException(f"{gap}{hint}") from gap
         except NotFound as error:
             raise click.ClickException(f"{error}; `trilane ls` lists them") from error
     return 0

@@ -1,7 +1,7 @@
 """``trilane token``."""
 
+import hashlib
 import os
-import secrets
 import sys
 from typing import Any
 
@@ -44,7 +44,7 @@ def token() -> None:
     help="Some of read, produce, steer and admin, with commas.",
 )
 @click.option("--ttl", type=Seconds(), default="1h", show_default=True, help="How long it lasts.")
-@click.option("--subject", help="Whose it is. [default: a new name]")
+@click.option("--subject", help="Whose it is. [default: a name made of its prefixes and rights]")
 @client_options
 def create(
     prefixes: tuple[str, ...], rights: list[str], ttl: float, subject: str | None, **where: Any
@@ -60,7 +60,9 @@ def create(
     if not (key := os.environ.get("TRILANE_SIGNING_KEY")):
         with connect(**where, first=QUICK) as relay:
             key = relay.tokens.signing_key()
-    subject = f"token-{secrets.token_hex(4)}" if subject is None else subject
+    if subject is None:  # The same each time, so that a renewed token is the same identity.
+        scope = ascii((sorted(prefixes), sorted(rights))).encode()
+        subject = f"token-{hashlib.sha256(scope).hexdigest()[:12]}"
     made = mint_token(key, subject=subject, prefixes=prefixes, rights=rights, ttl=ttl)
     write_all(STDOUT, f"{made}\n".encode())
 
@@ -102,4 +104,4 @@ def revoke(which: str | None, subject: str | None, **where: Any) -> None:
         which = sys.stdin.read().strip() if which == "-" else which
         relay.tokens.revoke(which)
         if which.count(".") != 2:
-            say("that was taken as a token's id; to end the server's own token, replace it")
+            say("that was taken as a token's id")

@@ -118,7 +118,7 @@ def restore(file: BinaryIO, data: Path) -> None:
     """Make a data folder of the backup FILE, or with - of stdin.
 
     Every stream gets a new epoch, so that each consumer and cursor is told that the history has
-    been replaced, and producers from before are refused.
+    been replaced, and producers from before are refused. Scoped tokens need a new signing key.
     """
     from trilane_store.sqlite import backups
 

@@ -17,6 +17,7 @@ from websockets.proxy import parse_proxy
 from trilane_protocol.limits import DEFAULT_PORT, PATH
 
 from .. import local
+from .claims import claims_of
 from .errors import TrilaneError, Unauthorized
 
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
@@ -25,6 +26,10 @@ _SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 TokenSource = str | Callable[[], str | Awaitable[str]]
+
+
+def _subject_of(token: str) -> str:
+    return str((claims_of(token) or {}).get("sub", "$root"))
 
 
 def _usable(token: str | None) -> str | None:
@@ -56,8 +61,13 @@ class Address:
         self.name = f"{parts.scheme}://{parts.netloc}{prefix}"
         self._is_local = local.is_loopback(parts.hostname)
         in_url = local.parse_query(parts.query).get("token", [""])[0]
-        self._source = token or in_url or os.environ.get("TRILANE_TOKEN", "").strip()
-        self._file = None if self._source else os.environ.get("TRILANE_TOKEN_FILE")
+        given = (in_url or os.environ.get("TRILANE_TOKEN")) if token is None else token
+        #: An empty one is no token. It must not be made up for with the local server's own.
+        self._source = given.strip() if isinstance(given, str) else given
+        wants_file = not self._source and token is None
+        self._file = os.environ.get("TRILANE_TOKEN_FILE") if wants_file else None
+        self._subject: str | None = None
+        self._offered: str | None = None
         #: Whether a token that is refused may be followed by a better one.
         self.renews = callable(self._source) or bool(self._file)
 
@@ -68,16 +78,28 @@ class Address:
                 return _usable(local.read_token(Path(self._file)))
             except OSError as error:
                 raise Unauthorized(f"cannot read TRILANE_TOKEN_FILE: {error.strerror}") from None
-        if isinstance(self._source, str) and self._source:
+        if isinstance(self._source, str):
             return _usable(self._source)
         return _usable(local.find_token(self._port)) if self._is_local else None
 
     async def fresh_token(self) -> str | None:
         """Raises whatever the caller's function does."""
-        if not callable(self._source):
-            return self.token()
-        token = await asyncio.to_thread(self._source)  # It may block, or make a coroutine.
-        return _usable(await token if inspect.isawaitable(token) else token)
+        if callable(self._source):
+            made = await asyncio.to_thread(self._source)  # It may block, or make a coroutine.
+            token = _usable(await made if inspect.isawaitable(made) else made)
+        else:
+            token = self.token()
+        if self.renews and token:
+            # The keys that make a request safe to send again belong to the subject.
+            subject = _subject_of(token)
+            if self._subject not in (None, subject):
+                raise Unauthorized(f"the new token is for {subject!r}, not {self._subject!r}")
+            self._offered = subject
+        return token
+
+    def accepted(self) -> None:
+        """The server has taken the latest token."""
+        self._subject = self._offered
 
     @cached_property
     def tls(self) -> ssl.SSLContext | None:
@@ -129,7 +151,9 @@ class Address:
 
     def wrong_token(self, token: str | None, cause: str) -> Unauthorized:
         problem = f"refused the token ({cause})" if token else "needs a token"
-        return Unauthorized(f"{self.name} {problem}; set TRILANE_TOKEN to a good one")
+        hint = "" if callable(self._source) else "; set TRILANE_TOKEN to a good one"
+        hint = "; put a good one in TRILANE_TOKEN_FILE" if self._file else hint
+        return Unauthorized(f"{self.name} {problem}{hint}")
 
     def wrong_certificate(self, error: ssl.SSLCertVerificationError) -> TrilaneError:
         return TrilaneError(

@@ -30,7 +30,7 @@ class Blobs(Caller):
     async def put(self, content: bytes | BinaryIO, *, under: str | None = None) -> str:
         """Store bytes, or the rest of a file, and return their SHA-256 in hex.
 
-        Whoever may read the name ``under`` can fetch them. The default is our first prefix.
+        Whoever may read the name ``under`` can fetch them. The default is our token's only prefix.
         """
         file = (
             io.BytesIO(content) if isinstance(content, bytes | bytearray | memoryview) else content

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import math
 import os
 import random
 import ssl
@@ -99,7 +100,8 @@ class Link:
         self.reached = False
         self._socket: _Socket | None = None
         self._delays = backoff()
-        self._refusals = 0
+        #: How many more tokens may be refused. Once one has worked, ``retry_for`` is the bound.
+        self._tries: float = _MOST_REFUSALS
         self._task = asyncio.create_task(self._run())
 
     @property
@@ -211,9 +213,9 @@ class Link:
         self._socket = None
         if closed.rcvd and closed.rcvd.code == Close.BAD_TOKEN:
             refused = address.wrong_token(token, closed.rcvd.reason)
-            self._refusals += 1
+            self._tries -= 1
             # A local server that was starting as we connected may have made its token since.
-            if self._refusals > _MOST_REFUSALS if address.renews else token == address.token():
+            if self._tries < 0 if address.renews else token == address.token():
                 raise refused
             return str(refused)
         if closed.rcvd and closed.rcvd.code == Close.FULL:
@@ -230,7 +232,8 @@ class Link:
             self._dispatch(await socket.recv(decode=False))
             if self.trouble:
                 log.info("connected to %s", self.options.address.name)
-            self.trouble, self._delays, self._refusals = None, backoff(), 0
+            self.trouble, self._delays, self._tries = None, backoff(), math.inf
+            self.options.address.accepted()
             while True:
                 self._dispatch(await socket.recv(decode=False))
         except ConnectionClosed as closed:

@@ -4,6 +4,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterable
+from typing import Final
 
 import msgspec
 
@@ -11,7 +12,10 @@ from trilane_protocol.claims import ALGORITHM, AUDIENCE, Claims
 from trilane_protocol.errors import Code
 
 from .calls import Caller
+from .claims import claims_of
 from .errors import refusal
+
+_KEY: Final = re.compile(r"([0-9a-f]+)\.([0-9a-f]{64})")
 
 
 def _listed(names: str | Iterable[str]) -> list[str]:
@@ -32,7 +36,7 @@ def mint_token(
     """
     import jwt  # Slow to import, and few programs get here.
 
-    if not (parts := re.fullmatch(r"([0-9a-f]+)\.([0-9a-f]{64})", key.strip())):
+    if not (parts := _KEY.fullmatch(key.strip())):
         raise refusal(Code.INVALID, "that is no signing key; `trilane token key` prints it")
     now = time.time()
     claims = {"sub": subject, "prefixes": _listed(prefixes), "rights": _listed(rights)}
@@ -56,14 +60,14 @@ class Tokens(Caller):
 
     async def revoke(self, token: str) -> None:
         """Takes a token, or its id: the claim ``jti``."""
-        import jwt
-
+        if _KEY.fullmatch(token):
+            raise refusal(Code.INVALID, "that is a signing key; `trilane token rotate` ends it")
         id, until = token, None
         if token.count(".") == 2:
             try:
-                claims = jwt.decode(token, options={"verify_signature": False})
+                claims = claims_of(token) or {}
                 id, until = claims["jti"], 1000 * int(claims["exp"]) + 1000
-            except (jwt.PyJWTError, KeyError, ValueError, TypeError):
+            except (KeyError, ValueError, TypeError):
                 problem = "that token has no id or is not whole; revoke its subject"
                 raise refusal(Code.INVALID, problem) from None
         await self._call("revoke", tokenId=id, until=until)

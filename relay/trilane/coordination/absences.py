@@ -11,12 +11,18 @@ from trilane_protocol.states import Status
 from trilane_store import rules
 from trilane_store.committer import Committer
 from trilane_store.interface import Store
+from trilane_store.model import Stream
 from trilane_store.operations import Procedure
 from trilane_store.view import View
 
 from .background import Background, persistently
 
 _STEP: Final = 32
+
+
+def _has_writer(stream: Stream) -> bool:
+    """A producer or an import. One that only commits write has nobody to miss."""
+    return stream.incarnation >= 0 or stream.key is not None
 
 
 class Absences:
@@ -65,7 +71,7 @@ class Absences:
         await asyncio.sleep(self._grace)
         read, after = partial(self._store.streams, "", limit=_STEP, status=Status.OPEN), ""
         while streams := await persistently(partial(read, after)):
-            await self._give_up([stream.name for stream in streams if stream.incarnation >= 0])
+            await self._give_up([stream.name for stream in streams if _has_writer(stream)])
             after = streams[-1].name
 
     async def _give_up(self, names: Sequence[str]) -> None:
@@ -75,7 +81,7 @@ class Absences:
         async def abandon(view: View) -> None:
             for name in filter(is_missed, names):
                 stream = await view.stream(name)
-                if stream.status is Status.OPEN and stream.incarnation >= 0:
+                if stream.status is Status.OPEN and _has_writer(stream):
                     status = Status.ABANDONED if stream.cancel_at is None else Status.CANCELLED
                     view.move(stream, rules.close(stream, status, view.now))
 

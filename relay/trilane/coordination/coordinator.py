@@ -60,7 +60,6 @@ _RULES: Final[dict[type[c.Command], _Rule]] = {
     admin.Delete: _anybody(retention.delete),
     admin.SetRetention: _anybody(retention.set_window),
     admin.Erase: erasure.erase,
-    admin.Revoke: _anybody(keys.revoke),
 }
 #: By collection, what is done with a record that is due, and with how many in one commit.
 _TIMERS: Final[dict[str, tuple[Handler, int]]] = {

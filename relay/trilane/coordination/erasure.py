@@ -1,6 +1,7 @@
 """Erasure: it is logged and noted as a job in one commit, and then carried out until it is done."""
 
 import asyncio
+import logging
 from functools import partial
 from typing import Final
 
@@ -9,8 +10,10 @@ from msgspec import Struct
 from trilane_protocol import admin
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
-from trilane_store import blobs, rules
+from trilane_protocol.states import Status
+from trilane_store import blobs
 from trilane_store.committer import Committer
+from trilane_store.errors import Damaged
 from trilane_store.interface import Store
 from trilane_store.model import Record
 from trilane_store.operations import Procedure
@@ -20,6 +23,8 @@ from .background import persistently
 from .commits import write_line
 from .tables import Table, after_a_week
 from .waiting import Later
+
+log = logging.getLogger(__name__)
 
 LOG: Final = "$erasures"
 
@@ -31,6 +36,8 @@ class Job(Struct):
     start: int = 0
     stop: int = 0
     upload: str | None = None
+    #: There was no such stream. The files are scrubbed anyway, in case it was deleted.
+    absent: bool = False
 
 
 PENDING: Final = Table("erasures-pending", Job)
@@ -49,13 +56,16 @@ async def _begin(view: View, request: admin.Erase, job: Job, identity: str) -> N
         entry["sha256"] = request.sha256
     else:
         check_not_the_log(request.stream)
-        rules.check_exists(stream := await view.stream(request.stream or ""))
+        stream = await view.stream(request.stream or "")
+        job.absent = stream.status is Status.ABSENT
         job.stream_id, job.start, job.stop = stream.id, request.start or 0, stream.next_offset
-        if job.start and job.start >= stream.next_offset:
+        if job.start and job.start >= stream.next_offset and not job.absent:
             raise Refusal(Code.INVALID, f"the stream has no offset {job.start}")
         if request.to is not None:
             job.stop = min(job.stop, request.to + 1)
-        entry |= {"stream": stream.name, "from": job.start, "to": job.stop - 1}
+        entry["stream"] = stream.name
+        if job.start < job.stop:
+            entry |= {"from": job.start, "to": job.stop - 1}
     await write_line(view, LOG, entry)
 
 
@@ -68,7 +78,9 @@ async def erase(view: View, request: admin.Erase, identity: str) -> Payload | La
         PENDING.put(view, id, job)
     elif job.asked != asked:
         raise Refusal(Code.CONFLICT, "this key was used for another erasure")
-    reply = {"offset": job.start, "count": job.stop - job.start, "done": bool(done)}
+    if done and job.absent:
+        raise Refusal(Code.NOT_FOUND, "there is no such stream, and nothing of it is in any file")
+    reply = {"offset": job.start, "count": max(job.stop - job.start, 0), "done": bool(done)}
     return reply if done else Later(reply, DONE.name, id, exactly=True)
 
 
@@ -85,10 +97,16 @@ class Eraser:
                 await self.asked.wait()
 
     async def _round(self) -> bool:
-        if not (pending := await self._store.records(PENDING.name, "", "", 200)):
+        pending = []
+        for record in await self._store.records(PENDING.name, "", "", 200):
+            try:
+                await self._remove(PENDING.value(record))
+            except Damaged as error:
+                log.error("an erasure cannot be finished before a salvage: %s", error)
+            else:
+                pending.append(record)
+        if not pending:
             return False
-        for record in pending:
-            await self._remove(PENDING.value(record))
         await self._store.scrub()
         await self._committer.perform(Procedure(partial(_finish, pending=pending)))
         return True

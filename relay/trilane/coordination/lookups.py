@@ -70,8 +70,9 @@ class Lookups:
             admin.ListRetention: _narrowed(partial(retention.listing, store)),
             admin.ReadChunks: _plain(partial(transfer.read, store)),
             admin.Import: self._import,
-            admin.GetSigningKey: self._signing_key,
-            admin.RotateSigningKey: self._signing_key,
+            admin.Revoke: self._keys,
+            admin.GetSigningKey: self._keys,
+            admin.RotateSigningKey: self._keys,
         }
 
     async def answer(self, peer: Peer, request: ListStreams | c.Command) -> None:
@@ -93,7 +94,10 @@ class Lookups:
 
     async def _finish_blob(self, peer: Peer, request: c.FinishBlob) -> Payload:
         upload, sha256 = f"{peer.identity}\n{request.upload}", request.sha256
-        name = peer.permit.prefixes[0] if request.under is None else request.under
+        own = [prefix for prefix in peer.permit.prefixes if not prefix.startswith("$")]
+        if request.under is None and len(own) != 1:
+            raise Refusal(Code.INVALID, "give 'under': the token has no single prefix to stand in")
+        name = own[0] if request.under is None else request.under
         # Knowing a hash is not enough to file a blob under another name.
         blob = await blobs.find_filed(self._store, sha256, name)
         size = blob.size if blob else await blobs.measure(self._store, upload, sha256)
@@ -107,7 +111,8 @@ class Lookups:
         self._producers.attach(peer, stream, request.id)  # So that it is missed if it breaks off.
         return {"stream": stream.name, "nextOffset": stream.next_offset, "status": stream.status}
 
-    async def _signing_key(self, peer: Peer, request: Any) -> Payload:
-        procedure = Procedure(partial(keys.signing_key, request=request, root=self._root))
+    async def _keys(self, peer: Peer, request: Any) -> Payload:
+        run = keys.revoke if isinstance(request, admin.Revoke) else keys.signing_key
+        procedure = Procedure(partial(run, request=request, root=self._root))
         found: Payload = await self._committer.perform(procedure)
         return found

@@ -50,13 +50,12 @@ async def _page(
 class Register:
     def __init__(self, grace: float) -> None:
         self.peers: set[Peer] = set()
+        #: By instance and identity, so that nobody can touch or detect one of another.
         self._agents: dict[str, _Agent] = {}
         self._grace = grace
 
     def note(self, peer: Peer, request: Presence) -> None:
-        name, agent = request.instance, self._agents.get(request.instance)
-        if agent and agent.peer.identity != peer.identity:
-            raise Refusal(Code.FORBIDDEN, f"the instance {name!r} belongs to another identity")
+        agent = self._agents.get(name := f"{request.instance}\n{peer.identity}")
         if request.family == Family.HEARTBEAT:
             return  # Like all that a peer sends, it has counted as a sign of life.
         if (
@@ -83,7 +82,7 @@ class Register:
             agent.expiry.cancel()
 
     def leave(self, peer: Peer) -> None:
-        """Its instances stay its identity's for the grace time, in which it may come back."""
+        """Its instances stay listed for the grace time, in which it may come back."""
         self.peers.discard(peer)
         call_later = asyncio.get_running_loop().call_later
         for name in peer.instances:
@@ -93,7 +92,7 @@ class Register:
     async def agents(self, request: commands.ListAgents) -> Payload:
         def describe(name: str, agent: _Agent) -> Payload:
             return {
-                "instance": name,
+                "instance": name.partition("\n")[0],
                 "identity": agent.peer.identity,
                 "address": agent.peer.address,
                 "connected": not agent.peer.gone,

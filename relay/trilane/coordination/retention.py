@@ -9,6 +9,7 @@ from typing import Final
 from msgspec import Struct
 
 from trilane_protocol import admin
+from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
 from trilane_protocol.limits import MAX_INTEGER
 from trilane_protocol.states import ENDINGS, Lifecycle
@@ -51,6 +52,8 @@ async def trim(view: View, request: admin.Trim) -> Payload:
     stream = await view.stream(request.stream)
     rules.check_exists(stream)
     rules.check_epoch(stream, request.epoch)
+    if request.before > stream.next_offset:
+        raise Refusal(Code.INVALID, f"'before' is past the stream's head, {stream.next_offset}")
     stream = view.move(stream, rules.trim(stream, request.before))
     return {"stream": stream.name, "firstOffset": stream.first_offset}
 

@@ -12,7 +12,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from ..errors import Damaged, StoreError
-from ..model import new_epoch
+from ..model import SIGNING_KEYS, new_epoch
 from . import folder, header, lock, schema, streams
 from .audit import Report, audit_file
 from .database import connect, for_rows, naming
@@ -77,6 +77,7 @@ def new_folder(data: Path) -> Iterator[Path]:
             yield draft
             with closing(connect(draft)) as database:
                 _renew_epochs(database)
+                database.execute("DELETE FROM records WHERE collection = ?", (SIGNING_KEYS,))
 
 
 def restore(name: str, parts: Iterable[bytes], data: Path, progress: Progress) -> Report:

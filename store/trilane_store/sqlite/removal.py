@@ -70,12 +70,15 @@ async def erase(
         return [], stop
     low, high = taken[0][2], taken[-1][3]
     rows: list[Row] = []
+    # A damaged segment goes whole: it cannot be cut, and none of it would ever be served.
     if taken[0][1] and low < start:
-        rows += await _part(database, taken[0][0], id, low, start)
-        low = start
+        with suppress(Damaged):
+            rows += await _part(database, taken[0][0], id, low, start)
+            low = start
     if taken[-1][1] and high > stop:
-        rows += await _part(database, taken[-1][0], id, stop, high)
-        high = stop
+        with suppress(Damaged):
+            rows += await _part(database, taken[-1][0], id, stop, high)
+            high = stop
     # The range keeps the time of its last chunk, by which retention finds its place.
     with suppress(Damaged):
         (last,) = await database.query(_ONE, (taken[-1][0],))
