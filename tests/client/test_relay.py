@@ -102,3 +102,12 @@ def test_importing_the_client_loads_nothing_of_the_server():
     heavy = ("trilane.server", "trilane.core", "trilane_store", "uvicorn", "sqlite3", "click")
     assert "trilane.client.relay" in loaded
     assert [name for name in loaded if name.startswith(heavy)] == []
+
+
+async def test_it_closes_at_any_moment_of_connecting(server):
+    for turns in range(30):
+        async with asyncio.timeout(10), server.relay(connect_within=None) as relay:
+            link = relay._link()
+            for _ in range(turns):
+                await asyncio.sleep(0)
+        assert link._task.done()

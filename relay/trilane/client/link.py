@@ -161,7 +161,9 @@ class Link:
         """Connect, and return why the connection is no more. Raises if trying again is futile."""
         address = self.options.address
         try:
-            token = await asyncio.wait_for(address.fresh_token(), _OPEN_TIMEOUT)
+            # Not wait_for, which in Python 3.11 can swallow a cancellation.
+            async with asyncio.timeout(_OPEN_TIMEOUT):
+                token = await address.fresh_token()
         except Exception as error:
             if not address.renews:
                 raise

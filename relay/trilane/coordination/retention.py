@@ -128,7 +128,8 @@ class Sweeper:
             await persistently(partial(self._round, since))
             rest = min(max(_REST * (loop.time() - started), _PERIOD_SECONDS), _LONGEST_SECONDS)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.rules_changed.wait(), rest)
+                async with asyncio.timeout(rest):
+                    await self.rules_changed.wait()
             # A commit that was under way at the start has a time a little before it.
             since = 0 if self.rules_changed.is_set() else now - milliseconds(_PERIOD_SECONDS)
             self.rules_changed.clear()
