@@ -156,7 +156,7 @@ async def test_a_page_of_another_origin_needs_a_token_of_its_own(tmp_path, no_au
 async def test_a_secret_that_is_given_to_revoke_is_not_stored(server, relay):
     for secret, cause in [(TOKEN, "server's own"), (await relay.tokens.signing_key(), "rotate")]:
         with pytest.raises(trilane.Refused, match=cause):
-            await relay.tokens.revoke(secret)
+            await relay.tokens.revoke(f"{secret}\n")
     await relay.tokens.revoke("SECRET of another server")
     assert files_with(server.settings.data, "SECRET") == []
 

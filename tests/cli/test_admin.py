@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 
 from tests.support.clock import wait_until
@@ -82,8 +83,8 @@ def test_an_empty_token_is_none_and_so_is_that_of_a_command(process, monkeypatch
     child = "sh", "-c", f'echo "[$TRILANE_SIGNING_KEY]"; {shlex.join(TRILANE)} token key'
     assert b"needs a token" in trilane("run", *child).stdout
     assert succeeds("run", "--pass-token", *child).stdout.startswith(b"[]")
-    monkeypatch.setenv("TRILANE_TOKEN", "")
-    assert "needs a token" in fails("ls")
+    for variable in ("TRILANE_TOKEN", "TRILANE_TOKEN_FILE"):
+        assert "needs a token" in fails("ls", env=os.environ | {variable: ""})
 
 
 def test_a_restore_does_not_bring_back_a_revoked_token(process, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@ import random
 import shutil
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 
 import pytest
@@ -77,6 +78,13 @@ def test_an_import_that_is_not_taken_up_is_abandoned(tmp_path, monkeypatch):
         monkeypatch.setenv("TRILANE_URL", server.url)
         fails("import", "-", input=b'{"stream":"s","status":"completed","nextOffset":1}')
         assert "abandoned" in fails("tail", "s")
+
+
+def test_a_time_far_ahead_is_moved(process):
+    head = b'{"stream":"s","status":"completed","nextOffset":1}\n'
+    said = succeeds("import", "-", input=head + b'{"offset":0,"at":9999999999999,"chunk":"x"}')
+    assert b"were moved" in said.stderr
+    assert lines("s")[1]["at"] < 1000 * (time.time() + 3601)
 
 
 def test_the_fence_outlives_the_chunks_of_its_attempt(history):

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any, Final
@@ -25,6 +26,7 @@ from .sources import Entry, Head
 
 _PIECE_LENGTH: Final = 256 << 10
 _PIECE_CHUNKS: Final = 8000
+_CLOCKS_DIFFER_SECONDS: Final = 3600
 
 
 class _Stream:
@@ -41,7 +43,8 @@ class _Stream:
         }
         self._due = self._stored = head.first_offset
         self._piece: Payload = {}
-        self._length = self._latest = 0
+        self._length = self._latest = self._retimed = 0
+        self._horizon = int(1000 * (time.time() + _CLOCKS_DIFFER_SECONDS))
         self._whole = True
         self._status: str | None = None
         properties = {
@@ -73,8 +76,9 @@ class _Stream:
             problem = f"offset {entry.offset} comes where {self._due} is due"
             raise click.ClickException(f"stream {self.name!r}: {problem}")
         self._due += entry.erased or 1
-        # Retention finds its place by the times, so they must not go back.
-        self._latest = max(self._latest, entry.at)
+        # Retention finds its place by the times, so they must not go back or lie far ahead.
+        self._latest = max(self._latest, min(entry.at, self._horizon))
+        self._retimed += self._latest != entry.at
         if self._due <= self._stored:
             return
         if entry.chunk and not fits(entry.chunk):
@@ -106,6 +110,8 @@ class _Stream:
         if self._due != head.next_offset:
             problem = f"its chunks end at offset {self._due}, not at {head.next_offset}"
             raise click.ClickException(f"stream {self.name!r}: {problem}; is the file cut short?")
+        if self._retimed:
+            say(f"stream {self.name!r}: {self._retimed:,} times went back or ahead, and were moved")
         status = Status.ABANDONED if head.status == "open" else head.status
         ending = {"status": status, "exitCode": head.exit_code, "incarnation": head.incarnation}
         self._send({"offset": self._due, **ending})

@@ -13,19 +13,27 @@ MIN_BYTES: Final = 6
 #: A name that has one of the first anywhere, or ends a word with one of the second, or has one of
 #: the third as a whole word.
 _SECRET_NAME: Final = re.compile(
-    r"SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL"
+    r"SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|SSHPASS"
     r"|(?:TOKEN|KEY)S?(?![A-Z])"
     r"|(?<![A-Z])(?:PASS|PW|PAT|AUTH|AUTHORIZATION|COOKIE|DSN|JWT|BEARER|WEBHOOK)(?![A-Z])"
     r"|_PWD$"
 )
 #: Settings about secrets, whose values are ordinary words and numbers.
-_SETTING_NAME: Final = re.compile(r"_(?:MODE|TYPE|METHOD)$|^GIT_CONFIG_KEY_|MAX_\w*TOKENS?$")
-#: The secret part of a URL or a connection string. Digits and a slash are a port, not a password.
-_IN_VALUE: Final = re.compile(
-    r"://[^/:@\s]*:(?!\d+/)(\S+)@|://([^/:@\s]{20,})@"
-    r"|(?:password|passwd|pwd|secret|token|key|\bsig)=([^&;#\s]+)",
-    re.IGNORECASE,
+_SETTING_NAME: Final = re.compile(
+    r"_(?:MODE|TYPE|METHOD)$|^GIT_CONFIG_KEY_|(?<![A-Z])MAX_(?:[A-Z]+_)?TOKENS?$"
 )
+#: Each finds a secret within any value. They are apart because what they find may overlap.
+_IN_VALUE: Final = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"://[^/:@\s]*:([^/\s]+)@",
+        r"://[^/:@\s]*:(?!\d+/)([^@\s]+)@",  # Digits and a slash are a port.
+        r"://([^/:@\s]{20,})@",
+        r"(?:password|passwd|pwd|secret|token|(?<!\w-)key|(?:api|access)-key|\bsig)"
+        r"\s*=\s*['\"]?([^&;#'\"\s]+)",
+        r"\bBearer +(\S{16,})",
+    )
+]
 #: The rest of one is no secret, and would hold back all output that ends in an e.
 _SIGNATURE: Final = re.compile(r"eyJ[\w-]+\.[\w-]+\.([\w-]{16,})")
 _MIN_LINE_LENGTH: Final = 16
@@ -47,11 +55,9 @@ def _secrets_in(name: str, value: str, named: bool) -> Iterator[str]:
         # A key of many lines is often printed with other line ends, or in part.
         lines = map(str.strip, value.splitlines() if "\n" in value else ())
         yield from (s for s in lines if len(s) >= _MIN_LINE_LENGTH and not s.startswith("-----"))
-    for found in _IN_VALUE.finditer(value):
-        if _is_path(found[found.lastindex or 0]):
-            continue
-        yield (part := found[found.lastindex or 0])
-        yield unquote(part)
+    for part in (part for pattern in _IN_VALUE for part in pattern.findall(value)):
+        if not _is_path(part):
+            yield from (part, unquote(part))
 
 
 def secrets_of(environment: Mapping[str, str], also: Collection[str]) -> dict[bytes, str]:

@@ -101,7 +101,7 @@ def revoke(which: str | None, subject: str | None, **where: Any) -> None:
         if which is None:
             relay.tokens.revoke_subject(subject or "")
             return
-        which = sys.stdin.read().strip() if which == "-" else which
+        which = sys.stdin.read() if which == "-" else which
         relay.tokens.revoke(which)
         if which.count(".") != 2:
             say("that was taken as a token's id")

@@ -66,6 +66,8 @@ class Address:
         self._source = given.strip() if isinstance(given, str) else given
         wants_file = not self._source and token is None
         self._file = os.environ.get("TRILANE_TOKEN_FILE") if wants_file else None
+        if self._file == "":
+            self._source = ""
         self._subject: str | None = None
         self._offered: str | None = None
         #: Whether a token that is refused may be followed by a better one.

@@ -60,7 +60,7 @@ class Tokens(Caller):
 
     async def revoke(self, token: str) -> None:
         """Takes a token, or its id: the claim ``jti``."""
-        if _KEY.fullmatch(token):
+        if _KEY.fullmatch(token := token.strip()):
             raise refusal(Code.INVALID, "that is a signing key; `trilane token rotate` ends it")
         id, until = token, None
         if token.count(".") == 2:

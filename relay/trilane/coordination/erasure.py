@@ -64,7 +64,9 @@ async def _begin(view: View, request: admin.Erase, job: Job, identity: str) -> N
         if request.to is not None:
             job.stop = min(job.stop, request.to + 1)
         entry["stream"] = stream.name
-        if job.start < job.stop:
+        if job.absent:
+            entry["absent"] = True
+        elif job.start < job.stop:
             entry |= {"from": job.start, "to": job.stop - 1}
     await write_line(view, LOG, entry)
 
