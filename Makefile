@@ -1,13 +1,15 @@
 # Every target sets up .venv for itself. `make run ARGS="--port 8000"` passes options on.
 PYTHON ?= python3
 BIN := .venv/bin
+# Without npm, the tests that need Node are skipped and the benchmarks leave out one peer.
+INTEROP := $(if $(shell command -v npm),interop/node_modules/.installed)
 
-.PHONY: run test lint bench load soak clean
+.PHONY: run test lint bench load soak interop clean
 
 run: .venv/.runtime
 	@exec $(BIN)/trilane serve $(ARGS)
 
-test: .venv/.dev
+test: .venv/.dev $(INTEROP)
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/.dev
@@ -16,7 +18,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
+bench: .venv/.dev $(INTEROP)
 	$(BIN)/python -m bench suite $(ARGS)
 
 load: .venv/.dev
@@ -25,8 +27,10 @@ load: .venv/.dev
 soak: .venv/.dev
 	$(BIN)/python -m bench soak $(ARGS)
 
+interop: interop/node_modules/.installed
+
 clean:
-	rm -rf .venv dist
+	rm -rf .venv dist interop/node_modules
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -40,3 +44,7 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	@touch $@ .venv/.runtime
+
+interop/node_modules/.installed: interop/package.json interop/package-lock.json
+	cd interop && npm ci --include=dev --loglevel=error
+	@touch $@
