@@ -21,10 +21,13 @@ from . import machine, paced, report, soak, texts
 from .meter import Figures
 from .runner import run_once, supervised
 from .sockets import BenchError
+from .systems.reference import Reference
 from .systems.trilane import Trilane
-from .workloads import ALL, MAIN, PEERS, WORKLOADS
+from .workloads import HTTP, MAIN, PEERS, WORKLOADS
 
 _NAMES = [workload.name for workload in WORKLOADS]
+_GROUPS = {"all": WORKLOADS, "http": HTTP}
+_PEERS = (*PEERS, Reference)
 #: Of the text that the generator holds, to send and to compare with.
 _MAX_TEXT_BYTES = 2 << 30
 
@@ -51,9 +54,10 @@ def main() -> None:
 
 @main.command(
     epilog=f"By default: {', '.join(_NAMES[: len(MAIN)])}. "
-    f"With `all`, or by name, also: {', '.join(_NAMES[len(MAIN) :])}."
+    f"With `all`, or by name, also: {', '.join(_NAMES[len(MAIN) :])}. "
+    "`http` stands for those of the Durable Streams protocol."
 )
-@click.argument("names", nargs=-1, type=click.Choice([*_NAMES, "all"]), metavar="[WORKLOAD]...")
+@click.argument("names", nargs=-1, type=click.Choice([*_NAMES, *_GROUPS]), metavar="[WORKLOAD]...")
 @click.option(
     "--runs", default=3, type=click.IntRange(1), help="Runs of each workload on each system."
 )
@@ -63,7 +67,7 @@ def main() -> None:
     type=_Finite(0.001),
     help="Make each workload smaller or larger.",
 )
-@click.option("--peers/--no-peers", default=True, help="Whether to run Redis and NATS too.")
+@click.option("--peers/--no-peers", default=True, help="Whether to run the other servers too.")
 @click.option(
     "--out",
     default="bench/results",
@@ -80,14 +84,16 @@ def suite(names: tuple[str, ...], runs: int, scale: float, peers: bool, out: Pat
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise click.ClickException(f"cannot make {out}: {error.strerror}") from error
-    absent = [peer for peer in PEERS if peers and not peer.path()]
-    left_out = absent if peers else PEERS
+    absent = [peer for peer in _PEERS if peers and not peer.path()]
+    left_out = absent if peers else _PEERS
     about = {
         "machine": machine.describe(out),
         "complete": False,
         "scale": scale,
         "systems": {
-            s.name: {"version": s.version(), "ack": s.ack} for s in ALL if s not in left_out
+            s.name: {"version": s.version(), "ack": s.ack}
+            for s in (Trilane, *_PEERS)
+            if s not in left_out
         },
         "missing": [
             f"{s.name} was left out: install {s.program} with `{s.install}`." for s in absent
@@ -95,7 +101,8 @@ def suite(names: tuple[str, ...], runs: int, scale: float, peers: bool, out: Pat
     }
     for line in about["missing"]:
         click.echo(line, err=True)
-    chosen = [w for w in WORKLOADS if w.name in names or "all" in names] or MAIN
+    grouped = [w for name in names for w in _GROUPS.get(name, ())]
+    chosen = [w for w in WORKLOADS if w.name in names or w in grouped] or MAIN
     # Systems alternate, so that a noisy minute does not fall on one of them alone.
     jobs = [(w, s) for w in chosen for _ in range(runs) for s in w.systems if s not in left_out]
     results = {}

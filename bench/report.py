@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .meter import Figures
+from .systems.system import System
 from .systems.trilane import Trilane
-from .workloads import ALL, Figure, Workload
+from .workloads import ALL, OVER_HTTP, Figure, Workload
 
 #: By workload and then by system, the figures of each run.
 Results = Mapping[str, Mapping[str, Sequence[Figures]]]
@@ -80,10 +81,10 @@ def _table(heading: Sequence[str], lines: Sequence[Sequence[str]]) -> Iterator[s
 
 _BUSY_GENERATOR = 75
 _LAYOUT = (
-    "The peers store an entry for each chunk and a stream for each agent, so that a reader can "
-    "resume at any chunk of any agent, as in Trilane. In the `packed` rows they give that up: an "
-    "entry holds 250 chunks, or in the gateway a stream holds 50 agents, and taking those apart "
-    "is not timed."
+    "Redis and JetStream store an entry for each chunk and a stream for each agent, so that a "
+    "reader can resume at any chunk of any agent, as in Trilane. In the `packed` rows they give "
+    "that up: an entry holds 250 chunks, or in the gateway a stream holds 50 agents, and taking "
+    "those apart is not timed."
 )
 
 
@@ -97,18 +98,45 @@ def _method(results: Results, about: Mapping) -> str:
     return text if about["complete"] else f"{text} The suite was cut short."
 
 
-def _loads(workload: str, results: Results) -> list[str]:
+def _loads(workload: str, results: Results, systems: Sequence[type[System]]) -> list[str]:
     keys = ("server_cpu", "generator_cpu")
     server, generator = (_row(workload, Figure(key, ""), results).medians for key in keys)
     cells = {name: f"{server[name]:.0f} / {generator[name]:.0f}" for name in server}
     for name in cells:
         if generator[name] > _BUSY_GENERATOR and "client" not in workload:
             cells[name] += " (the generator may have held it back)"
-    return [cells.get(system.name, "") for system in ALL]
+    return [cells.get(system.name, "") for system in systems]
+
+
+def _load_table(
+    workloads: Sequence[str], results: Results, systems: Sequence[type[System]]
+) -> Iterator[str]:
+    metered = [w for w in workloads if "server_cpu" in results[w][Trilane.name][0]]
+    return _table(
+        ["% of a core: server / generator", *(system.name for system in systems)],
+        [[w, *_loads(w, results, systems)] for w in metered],
+    )
+
+
+def _comparison(figures: Sequence[Row], systems: Sequence[type[System]]) -> Iterator[str]:
+    names = [system.name for system in systems]
+    return _table(
+        ["Workload", "Figure", *names, "Lead", "Target"],
+        [
+            [
+                r.workload,
+                r.figure.unit,
+                *map(r.cell, names),
+                f"{r.lead:.2f}x" if r.lead else "",
+                r.verdict,
+            ]
+            for r in figures
+        ],
+    )
 
 
 def markdown(workloads: Sequence[Workload], results: Results, about: Mapping) -> str:
-    names = [system.name for system in ALL]
+    over_http = {w.name for w in workloads if w.systems == OVER_HTTP}
     compared = {w.name for w in workloads if len(w.systems) > 1}
     figures = [replace(row, full_size=about["scale"] == 1) for row in rows(workloads, results)]
     machine = about["machine"]
@@ -124,20 +152,8 @@ def markdown(workloads: Sequence[Workload], results: Results, about: Mapping) ->
             [[name, facts["version"], facts["ack"]] for name, facts in about["systems"].items()],
         ),
         *(f"{missing}\n" for missing in about["missing"]),
-        *_table(
-            ["Workload", "Figure", *names, "Lead", "Target"],
-            [
-                [
-                    r.workload,
-                    r.figure.unit,
-                    *map(r.cell, names),
-                    f"{r.lead:.2f}x" if r.lead else "",
-                    r.verdict,
-                ]
-                for r in figures
-                if r.workload in compared
-            ],
-        ),
+        *_comparison([r for r in figures if r.workload in compared - over_http], ALL),
+        *_comparison([r for r in figures if r.workload in over_http], OVER_HTTP),
         *_table(
             ["Workload", "Figure", Trilane.name, "Target"],
             [
@@ -146,14 +162,8 @@ def markdown(workloads: Sequence[Workload], results: Results, about: Mapping) ->
                 if r.workload not in compared
             ],
         ),
-        *_table(
-            ["% of a core: server / generator", *names],
-            [
-                [w, *_loads(w, results)]
-                for w in results
-                if "server_cpu" in results[w][Trilane.name][0]
-            ],
-        ),
+        *_load_table([w for w in results if w not in over_http], results, ALL),
+        *_load_table([w for w in results if w in over_http], results, OVER_HTTP),
     ]
     return "\n".join(lines)
 

@@ -4,15 +4,29 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from . import capacity, clients, commands, isolation, overheads, paced, queues, throughput
+from . import (
+    capacity,
+    clients,
+    commands,
+    http_throughput,
+    isolation,
+    overheads,
+    paced,
+    queues,
+    throughput,
+)
+from .http_streams import BINARY, JSON, TEXT
 from .meter import Figures
 from .systems.nats import Nats
 from .systems.redis import Redis
+from .systems.reference import Reference
 from .systems.system import System
 from .systems.trilane import Trilane, TrilaneBase
 
 PEERS = (Redis, Nats)
 ALL = (Trilane, *PEERS)
+#: Those that speak the Durable Streams protocol.
+OVER_HTTP = (Trilane, Reference)
 
 
 @dataclass(frozen=True)
@@ -74,6 +88,18 @@ def _per_cpu(target: Target | None) -> Figure:
     return _rate(target, "chunks per CPU second", "per_cpu")
 
 
+def _http(name: str, unit: str, run: Callable[..., Awaitable[Figures]], **shape) -> Workload:
+    return Workload(name, partial(run, **shape), [_rate(times(2, Reference), unit)], OVER_HTTP)
+
+
+def _append(name: str, unit: str = "appends/s", **shape) -> Workload:
+    return _http(name, unit, http_throughput.append, **shape)
+
+
+def _catch_up(name: str, **shape) -> Workload:
+    return _http(name, "messages/s", http_throughput.catch_up, **shape)
+
+
 _HOSE = partial(throughput.firehose, count=1_000_000)
 _FAN_OUT = partial(throughput.firehose, count=100_000, viewers=100)
 _REPLAY = partial(throughput.replay, count=500_000)
@@ -126,6 +152,18 @@ MAIN = [
     Workload("fan-out-packed", partial(_FAN_OUT, packed=True), [_rate(None, "deliveries/s")], ALL),
     Workload("replay-packed", partial(_REPLAY, packed=True), [_rate(None)], ALL),
     Workload("gateway-packed", partial(paced.gateway, packed=True), [_per_cpu(None)], ALL),
+]
+HTTP = [
+    _append("http-append", content=TEXT, connections=64),
+    _append("http-append-producer", content=JSON, connections=64, producer=True),
+    _append("http-append-lone", content=TEXT, connections=1),
+    _append("http-append-batch", "messages/s", content=JSON, connections=4, batch=100),
+    _append("http-append-64KB", content=BINARY, connections=16),
+    _catch_up("http-catch-up", content=TEXT, count=3000),
+    _catch_up("http-catch-up-json", content=JSON, count=3000),
+    _catch_up("http-catch-up-64KB", content=BINARY, count=250),
+    _http("http-catch-up-small", "requests/s", http_throughput.catch_up_small),
+    _http("sse-fan-out", "deliveries/s", http_throughput.fan_out, readers=100, connections=4),
 ]
 WORKLOADS = [
     *MAIN,
@@ -208,4 +246,5 @@ WORKLOADS = [
         partial(commands.relay_file, size=10**9),
         [_rate(None, f"MB/s through `{c}`", f"{c}_rate") for c in ("pipe", "run", "tail")],
     ),
+    *HTTP,
 ]

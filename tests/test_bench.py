@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bench import paced, report, soak, texts, workloads
+from bench import http, paced, report, soak, texts, workloads
 from bench.runner import run_once
 from bench.sockets import BenchError
 from bench.systems.trilane import TrilaneBase
@@ -39,9 +39,11 @@ def test_the_whole_suite_in_miniature(tmp_path):
     result = bench("suite", "all", "--runs", "1", "--scale", "0.005", "--out", tmp_path / "out")
     assert result.returncode == 0, result.stderr
     saved = json.loads((tmp_path / "out/results.json").read_text())
-    assert list(saved["systems"]) == ["Trilane", "Redis", "JetStream"]
+    assert list(saved["systems"])[:3] == ["Trilane", "Redis", "JetStream"]
     for workload in workloads.WORKLOADS:
-        assert list(saved["results"][workload.name]) == [s.name for s in workload.systems]
+        assert list(saved["results"][workload.name]) == [
+            s.name for s in workload.systems if s.path()
+        ]
         assert f"| {workload.name} |" in result.stdout
     assert (tmp_path / "out/results.png").read_bytes().startswith(b"\x89PNG")
     assert len(list((tmp_path / "out").iterdir())) == 3
@@ -52,7 +54,71 @@ def test_a_missing_peer_is_named(tmp_path):
     options = ("--runs", "1", "--scale", "0.002", "--out", tmp_path / "out")
     result = bench("suite", "replay", *options, env={"PATH": "", "HOME": str(tmp_path)})
     assert "apt-get install redis-server" in result.stdout
+    assert "Reference was left out: install node" in result.stdout
     assert "| replay | chunks/s |" in result.stdout
+
+
+@on_linux
+@needs(workloads.Reference)
+def test_the_http_workloads_have_tables_of_their_own(tmp_path):
+    options = ("--runs", "1", "--scale", "0.002", "--out", tmp_path / "out")
+    result = bench("suite", "http-append-lone", *options)
+    assert result.returncode == 0, result.stderr
+    assert "| Workload | Figure | Trilane | Reference | Lead | Target |" in result.stdout
+    assert "| % of a core: server / generator | Trilane | Reference |" in result.stdout
+    assert "| Trilane | Redis |" not in result.stdout
+    assert re.search(r"\| http-append-lone \| appends/s( \| [\d.]+[kx]?){3} \|", result.stdout)
+
+
+async def run_tiny(name, folder):
+    (workload,) = [w for w in workloads.HTTP if w.name == name]
+    return await run_once(workload, workloads.Trilane, 0.002, folder)
+
+
+@on_linux
+@pytest.mark.parametrize(
+    "name", ["http-append-lone", "http-append-batch", "http-catch-up-64KB", "sse-fan-out"]
+)
+async def test_one_wrong_byte_in_an_http_stream_fails_the_run(name, tmp_path, monkeypatch):
+    ask = http.Client.ask
+
+    def change_one_body(client, method, target, headers=b"", body=b""):
+        if body:
+            monkeypatch.setattr(http.Client, "ask", ask)
+            body = body[:-5] + bytes([body[-5] ^ 1]) + body[-4:]
+        return ask(client, method, target, headers, body)
+
+    monkeypatch.setattr(http.Client, "ask", change_one_body)
+    with pytest.raises(BenchError, match="other bytes"):
+        await run_tiny(name, tmp_path)
+
+
+@on_linux
+async def test_an_acknowledged_append_that_is_missing_fails_the_run(tmp_path, monkeypatch):
+    ask = http.Client.ask
+
+    def drop_appends(client, method, *rest):
+        return asyncio.sleep(0) if method == b"POST" else ask(client, method, *rest)
+
+    monkeypatch.setattr(http.Client, "ask", drop_appends)
+    with pytest.raises(BenchError, match="other bytes"):
+        await run_tiny("http-append-lone", tmp_path)
+
+
+@on_linux
+async def test_one_wrong_byte_for_one_sse_reader_fails_the_run(tmp_path, monkeypatch):
+    parse, seen = http.EventReader.parse, set()
+
+    def change_the_last_reader(reader, data):
+        if b"..." in data and reader not in seen:
+            seen.add(reader)
+            if len(seen) == 100:
+                data = data.replace(b"...", b".!.", 1)
+        return parse(reader, data)
+
+    monkeypatch.setattr(http.EventReader, "parse", change_the_last_reader)
+    with pytest.raises(BenchError, match="other bytes"):
+        await run_tiny("sse-fan-out", tmp_path)
 
 
 @pytest.mark.parametrize("fault", ["swapped", "changed", "dropped", "doubled", "cut"])
