@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.clock import Clock
+from tests.support.http import streams_client
 from tests.support.processes import ServerProcess
 from tests.support.server import LocalServer
 
@@ -71,3 +72,10 @@ async def relay(server):
 async def other(server):
     async with server.relay() as connected:
         yield connected
+
+
+@pytest.fixture
+async def http(server):
+    """Takes a stream's name for a URL."""
+    async with streams_client(server.url, server.token) as client:
+        yield client

@@ -27,7 +27,9 @@ def call(*command, **options):
 def repository(tmp_path_factory):
     """A repository of the working tree, with enough history to make a long log."""
     folder = tmp_path_factory.mktemp("repository") / "trilane"
-    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist"))
+    shutil.copytree(
+        ROOT, folder, ignore=shutil.ignore_patterns("node_modules", ".*", "__pycache__", "dist")
+    )
     git = ("git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.com")
     call(*git, "init", "-q")
     for step in [("add", "."), ("rm", "-rq", "--cached", ".")] * 4 + [("add", ".")]:

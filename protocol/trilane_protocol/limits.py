@@ -5,6 +5,7 @@ from typing import Final
 SUBPROTOCOL: Final = "trilane.v1"
 PATH: Final = "/agentic"
 BACKUP_PATH: Final = "/v1/backup"
+STREAMS_PATH: Final = "/v1/stream/"
 DEFAULT_PORT: Final = 7410
 
 MAX_INTEGER: Final = 2**53 - 1

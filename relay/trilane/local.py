@@ -20,7 +20,7 @@ def is_token(text: str) -> bool:
 
 def parse_query(query: str) -> dict[str, list[str]]:
     """A URL's query, with plus signs kept: a token may hold one, and never a space."""
-    return parse_qs(query.replace("+", "%2B"))
+    return parse_qs(query.replace("+", "%2B"), keep_blank_values=True)
 
 
 def is_loopback(host: str) -> bool:

@@ -61,7 +61,10 @@ class Store(Reader):
 
     @abstractmethod
     async def erase(self, name: str, id: int, start: int, stop: int) -> int:
-        """Erase some of a stream's chunks from ``start`` on, and return how far that got."""
+        """Erase some of a stream's chunks from ``start`` on, and return how far that got.
+
+        A fork only loses sight of those that it has inherited.
+        """
 
     @abstractmethod
     async def scrub(self) -> None:
@@ -85,6 +88,7 @@ class Store(Reader):
         """Consecutive batches of about ``size`` bytes in all. The first one holds ``offset``.
 
         Empty if that chunk is not stored: not yet, or no longer. An erased range is a batch too.
+        A fork's inherited chunks come like its own.
         """
 
     @abstractmethod

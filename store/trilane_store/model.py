@@ -54,6 +54,27 @@ class Stream(Struct, frozen=True, gc=False):
     #: A JSON object.
     meta: bytes = b"{}"
     created_at: int = 0
+    #: 1 if it has ended for good, so that no retry can reopen it.
+    closed: int = 0
+    #: It is deleted at this time. With a ``ttl``, in seconds, each use puts that off.
+    expires_at: int | None = None
+    ttl: int | None = None
+    #: For a fork: the stream that it was made from, and what ``lineage`` reads.
+    source: str | None = None
+    inherited: bytes = b""
+    #: How many forks it has, and the offset before which they may need its chunks.
+    forks: int = 0
+    pinned: int = 0
+
+    @property
+    def is_remnant(self) -> bool:
+        """Whether it was deleted, and stays for its forks. It is absent, but its name is taken."""
+        return self.epoch is None and self.forks > 0
+
+    @property
+    def stored_end(self) -> int:
+        """Where its chunks end. A remnant, which shows none, has that in ``seq``."""
+        return self.seq if self.is_remnant else self.next_offset
 
     def appended(self, count: int, now: int) -> "Stream":
         return replace(

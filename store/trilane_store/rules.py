@@ -9,11 +9,12 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from trilane_protocol import content
 from trilane_protocol.batches import Batch
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.limits import MAX_INTEGER
 from trilane_protocol.requests import Checkpoint, End, Open, Produce
-from trilane_protocol.states import ENDINGS, Lifecycle, Status
+from trilane_protocol.states import DEFAULT_CONTENT_TYPE, ENDINGS, Lifecycle, Status
 
 from .model import Stream
 
@@ -49,6 +50,8 @@ def _sequence_gap(stream: Stream, seq: int) -> Refusal:
 
 def _ended(stream: Stream) -> Refusal:
     message = f"this incarnation has ended as {stream.status}; a higher one can reopen the stream"
+    if stream.closed:
+        message = "the stream was closed for good, over HTTP; use another name"
     return _for_producer(Refusal(Code.ENDED, message, seq=stream.seq), stream, stream.incarnation)
 
 
@@ -65,6 +68,8 @@ def _enter(stream: Stream, incarnation: int, now: int, key: str | None = None) -
         return come_back(stream, now)
     if incarnation < stream.incarnation:
         raise fenced(stream, incarnation)
+    if stream.closed:
+        raise _ended(stream)
     return stream.revised(
         status=Status.OPEN,
         exit_code=None,
@@ -79,10 +84,13 @@ def _enter(stream: Stream, incarnation: int, now: int, key: str | None = None) -
     )
 
 
-def _content_type(stream: Stream, wanted: str | None) -> str:
-    if stream.status is not Status.ABSENT and wanted not in (None, stream.content_type):
+def content_type_of(stream: Stream, wanted: str | None) -> str:
+    """It is set once."""
+    if stream.status is Status.ABSENT:
+        return wanted or stream.content_type
+    if wanted and content.essence(wanted) != content.essence(stream.content_type):
         raise Refusal(Code.CONFLICT, f"the stream's content type is {stream.content_type}")
-    return wanted or stream.content_type
+    return stream.content_type
 
 
 def _lifecycle(stream: Stream, wanted: Lifecycle | None) -> Lifecycle:
@@ -111,7 +119,7 @@ def open_stream(stream: Stream, request: Open, key_was_used: bool, now: int) -> 
             raise Refusal(Code.LIMIT, "the stream is at the highest incarnation; use a new name")
     return replace(
         _enter(stream, incarnation, now, request.key),
-        content_type=_content_type(stream, request.content_type),
+        content_type=content_type_of(stream, request.content_type),
         takes_input=int(request.takes_input),
         lifecycle=_lifecycle(stream, request.lifecycle),
         meta=request.meta or stream.meta,
@@ -141,8 +149,16 @@ def admit(stream: Stream, request: Produce, now: int) -> tuple[Stream, list[Batc
     if overlap < 0:
         raise _sequence_gap(stream, stream.seq - overlap)
     if admitted:
+        if stream.content_type != DEFAULT_CONTENT_TYPE:
+            content.check(stream.content_type, admitted)
         stream = stream.appended(offset - stream.next_offset, now)
     return stream, admitted
+
+
+def admits_request(incarnation: int, seq: int, stored_incarnation: int, stored: int) -> bool:
+    """The admit rule for a producer that numbers its requests: whether this one is new."""
+    state = Stream("", seq=stored, incarnation=stored_incarnation, status=Status.OPEN)
+    return bool(admit(state, Produce("", incarnation, seq, [Batch(seq, 1, b"")]), 0)[1])
 
 
 def end(stream: Stream, request: End, now: int) -> Stream:
@@ -171,11 +187,12 @@ def append(
     for batch in batches:
         placed.append(Batch(offset, batch.count, batch.body))
         offset += batch.count
+    content_type = content_type_of(stream, content_type)
+    if placed and stream.status is Status.OPEN and stream.incarnation < 0:
+        # With no producer its seq means nothing, so this can be a plain append, which is cheaper.
+        return stream.appended(offset - stream.next_offset, now), placed
     after = stream.revised(
-        status=Status.OPEN,
-        content_type=_content_type(stream, content_type),
-        next_offset=offset,
-        updated_at=now,
+        status=Status.OPEN, content_type=content_type, next_offset=offset, updated_at=now
     )
     return after, placed
 
@@ -183,6 +200,22 @@ def append(
 def close(stream: Stream, status: Status, now: int) -> Stream:
     """An ending that is not its producer's."""
     return stream.revised(status=status, updated_at=now)
+
+
+def close_for_good(stream: Stream, now: int) -> Stream:
+    """An ending that it has stands, unless that is only a guess that its producer is gone."""
+    if stream.closed:
+        return stream
+    endings = {Status.OPEN: Status.COMPLETED, _ABANDONED: Status.FAILED}
+    return stream.revised(
+        status=endings.get(stream.status, stream.status), closed=1, updated_at=now
+    )
+
+
+def check_name_is_free(stream: Stream) -> None:
+    if stream.is_remnant:
+        message = "a stream of this name was deleted, and the name is taken until its forks are too"
+        raise Refusal(Code.CONFLICT, message)
 
 
 def check_exists(stream: Stream) -> None:
@@ -204,6 +237,26 @@ def trim(stream: Stream, before: int) -> Stream:
 
 
 def delete(stream: Stream) -> Stream:
-    """What is left is an absent stream that still sorts after the one it replaces."""
     check_exists(stream)
-    return Stream(stream.name, id=stream.id, revision=stream.revision + 1)
+    return _deleted(stream)
+
+
+def _deleted(stream: Stream) -> Stream:
+    """What is left is an absent stream that still sorts after the one it replaces."""
+    left = Stream(stream.name, id=stream.id, revision=stream.revision + 1)
+    if not stream.forks:
+        return left
+    kept = {"source": stream.source, "forks": stream.forks, "pinned": stream.pinned}
+    return replace(left, seq=stream.stored_end, **kept)
+
+
+def gain_fork(stream: Stream, offset: int) -> Stream:
+    return stream.revised(forks=stream.forks + 1, pinned=max(stream.pinned, offset))
+
+
+def lose_fork(stream: Stream) -> Stream:
+    """A remnant goes with its last."""
+    if stream.forks > 1:
+        return stream.revised(forks=stream.forks - 1)
+    after = stream.revised(forks=0, pinned=0)
+    return _deleted(after) if stream.is_remnant else after

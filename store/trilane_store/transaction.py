@@ -152,7 +152,8 @@ class Transaction:
         change = Change(before, after, list(batches))
         if after.attempts > before.attempts:
             change.attempts = ((Attempt(before.next_offset, after.incarnation), after.key),)
-        if before.status is Status.ABSENT:
+        if before.status is Status.ABSENT and after.status is not Status.ABSENT:
+            rules.check_name_is_free(before)
             change.stream = replace(
                 after, id=self._new_id(), epoch=new_epoch(), created_at=after.created_at or self.now
             )
@@ -166,7 +167,7 @@ class Transaction:
             whole.batches += change.batches
             whole.attempts += change.attempts
             whole.stamps += change.stamps
-            if stream.epoch is None:  # Deleted, along with what was added.
+            if stream.epoch is None and not stream.forks:  # Deleted, along with what was added.
                 whole.batches, whole.attempts = [], ()
 
     def _record(self, key: RecordKey) -> Record | None:

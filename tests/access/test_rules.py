@@ -1,17 +1,18 @@
 """Every operation against every right, inside and outside a token's prefix."""
 
+from functools import partial
 from typing import get_args
 
 import pytest
 
 import trilane
-from tests.support.http import get
+from tests.support.http import TEXT, get
 from tests.support.reading import listed, texts
 from tests.support.wire import frame
 from trilane import Commit
 from trilane.access import rules
 from trilane.server.routes import Routes
-from trilane_protocol import commands, parser, requests, steps
+from trilane_protocol import commands, durable, parser, requests, steps
 from trilane_protocol.kinds import KINDS
 
 RIGHTS = ["read", "produce", "steer", "admin"]
@@ -118,7 +119,8 @@ def test_every_operation_has_a_rule_and_is_walked_here():
     kinds = {*get_args(requests.Request), *KINDS.values(), *get_args(steps.Step)} - {
         commands.Command
     }
-    assert kinds | {rules.Metrics, rules.Backup} == rules.RULES.keys()
+    over_http = {durable.Create, durable.Post, durable.Head, durable.Read}
+    assert kinds | over_http | {rules.Metrics, rules.Backup} == rules.RULES.keys()
     walked = parser.parse([message(op, fields) for op, fields, *_ in operations("a/x")])
     walked += [step for request in walked for step in getattr(request, "steps", ())]
     assert set(map(type, walked)) == kinds
@@ -139,6 +141,31 @@ async def test_each_is_allowed_by_its_rights_and_under_its_prefix_alone(
             covered |= name == "a" and "prefix" in fields and op not in ("claim", "set-retention")
             allowed = covered and right in ("admin", *rights.split())
             assert (await refusal(wire, op, fields) is None) == allowed, (op, fields)
+
+
+@pytest.mark.parametrize("right", RIGHTS)
+async def test_each_method_on_a_stream_is_allowed_by_its_rights_alone(server, http, mint, right):
+    needs = {"PUT": "produce", "POST": "produce", "GET": "read", "HEAD": "read produce"}
+    for name in ("a/x", "b/x"):
+        await http.put(name, headers=TEXT)
+    token = {"Authorization": f"Bearer {mint(right, 'a/')}"}
+    for method, rights in (needs | {"DELETE": ""}).items():
+        ask = partial(http.request, method, content="x", headers=TEXT | token)
+        own, there, absent = [await ask(name) for name in ("a/x", "b/x", "b/y")]
+        assert own.is_success == (right in ("admin", *rights.split())), method
+        assert (there.status_code, there.text) == (403, absent.text.replace("b/y", "b/x"))
+        assert absent.status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("rights", "prefixes", "status"),
+    [("read,produce", "ab", 201), ("produce", "ab", 403), ("read,produce", "b", 403)],
+)
+async def test_a_fork_needs_the_right_to_read_its_source(http, mint, rights, prefixes, status):
+    await http.put("a", content="secret", headers=TEXT)
+    token = {"Authorization": f"Bearer {mint(rights, list(prefixes))}"}
+    answer = await http.put("b", headers=token | {"Stream-Forked-From": "/v1/stream/a"})
+    assert answer.status_code == status
 
 
 async def test_a_refusal_is_the_same_whether_or_not_the_name_exists(server, relay, mint):

@@ -68,7 +68,7 @@ def test_binary_catch_up_goes_over_several_pages(url, headers):
         assert handle.content_type == BINARY
         for piece in (pieces := several_pages()):
             handle.append(piece)
-        with handle.stream() as response:
+        with handle.stream(offset="-1") as response:
             assert not response.up_to_date
             assert response.read_bytes() == b"".join(pieces)
         assert b"".join(handle.stream(live=False)) == b"".join(pieces)
@@ -79,7 +79,7 @@ def test_text_catch_up_cuts_no_character_between_pages(url, headers):
     with DurableStream.create(url, headers=headers, content_type=TEXT) as handle:
         for piece in pieces:
             handle.append(piece)
-        with handle.stream(live=False) as response:
+        with handle.stream(offset="-1", live=False) as response:
             assert not response.up_to_date
             text = "".join(response.iter_text())  # It decodes each page by itself.
     assert text.encode() == "".join(pieces).encode()
@@ -132,7 +132,7 @@ async def test_async_catch_up_goes_over_several_pages(url, headers):
     async with await AsyncDurableStream.create(url, headers=headers, content_type=BINARY) as handle:
         for piece in (pieces := several_pages()):
             await handle.append(piece)
-        async with handle.stream() as response:
+        async with handle.stream(offset="-1") as response:
             assert not response.up_to_date
             assert await response.read_bytes() == b"".join(pieces)
 

@@ -23,7 +23,9 @@ async def test_a_stream_from_open_to_ended(agent, viewer):
     opened = await agent.ask("open", stream="s", key="k", id=1)
     epoch = opened.pop("epoch")
     place = {"stream": "s", "incarnation": 1}
-    assert opened == {"op": "opened", **place, "seq": 0, "nextOffset": 0, "id": 1}
+    assert opened == {"op": "opened", **place, "seq": 0, "nextOffset": 0, "id": 1} | {
+        "contentType": "text/plain"
+    }
     ack = await agent.ask("produce", **place, seq=0, chunks=["a", "b"], epoch=epoch, id="two")
     assert (ack, ack.lane) == ({"op": "ack", **place, "seq": 2, "nextOffset": 2, "id": "two"}, 0)
     for _ in range(2):

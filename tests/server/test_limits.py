@@ -15,7 +15,7 @@ from tests.support.http import get, metrics
 from tests.support.processes import TRILANE, ServerProcess
 from tests.support.wire import Wire, close_code, frame, handshake, numbered, small_socket
 from trilane.core import hub
-from trilane.server import roster
+from trilane.server import http, roster
 
 
 async def test_a_connection_past_the_limit_is_told_so_and_gets_in_when_there_is_room(server):
@@ -57,12 +57,13 @@ async def test_a_request_that_comes_too_late_is_told_so(server, clock):
     writer.close()
 
 
-async def test_an_http_peer_that_asks_and_never_reads_is_dropped(server, clock):
+async def test_an_http_peer_that_asks_and_never_reads_is_dropped(server, clock, monkeypatch):
     await server.restart(open_metrics=True)
+    monkeypatch.setattr(http, "MAX_PIPELINED", 2000)
     with small_socket(server) as deaf:
         deaf.send(b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n" * 1500)
         await until(lambda: any(t.get_write_buffer_size() for t in server.roster.guests))
-        await clock.advance(31)
+        await clock.advance(35)
         assert not server.roster.guests
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import Final, Self
 
 import jwt
@@ -36,6 +37,8 @@ class Keyring:
         self._revoked: dict[str, int] = {}
         #: By whom to tell that it has ended, each permit that is in use.
         self._live: dict[Callable[[str], None], tuple[Permit, asyncio.TimerHandle]] = {}
+        # Over HTTP a token comes with every request.
+        self._decoded = lru_cache(maxsize=4096)(self._decode)
         store.watch(self._committed)
 
     @classmethod
@@ -51,6 +54,7 @@ class Keyring:
     def _committed(self, _: Collection[Change], written: Written) -> None:
         if KEYS.name not in written and REVOKED.name not in written:
             return
+        self._decoded.cache_clear()
         record: Record | None
         for id, record in written.get(KEYS.name, {}).items():
             self._keys.pop(id, None)
@@ -65,6 +69,12 @@ class Keyring:
                 self._review(ended)
 
     def verify(self, token: str) -> Permit:
+        permit = self._decoded(token)
+        if fault := self.fault(permit):
+            raise Denied(fault)
+        return permit
+
+    def _decode(self, token: str) -> Permit:
         try:
             key_id = jwt.get_unverified_header(token).get("kid")
             if key_id not in self._keys:
@@ -83,10 +93,7 @@ class Keyring:
         if 1000 * (claims.iat - _CLOCK_LEEWAY_SECONDS) > self._store.now:
             raise Denied("the token's iat is in the future; check the clock where it was made")
         scope = claims.sub, distinct(claims.prefixes), frozenset(claims.rights)
-        permit = Permit(*scope, key_id, claims.jti, 1000 * claims.iat, 1000 * claims.exp)
-        if fault := self.fault(permit):
-            raise Denied(fault)
-        return permit
+        return Permit(*scope, key_id, claims.jti, 1000 * claims.iat, 1000 * claims.exp)
 
     def fault(self, permit: Permit) -> str | None:
         if permit is ROOT:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from typing import Any, Final, NamedTuple
 
-from trilane_protocol import admin, requests, steps
+from trilane_protocol import admin, durable, requests, steps
 from trilane_protocol import commands as c
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.states import Right
@@ -86,6 +86,12 @@ def _finish_blob(request: c.FinishBlob) -> list[Need]:
     ]
 
 
+def _create(request: durable.Create) -> Iterator[Need]:
+    yield Need(_PRODUCE, request.stream)
+    if request.branch:
+        yield Need(_READ, request.branch.source)
+
+
 #: These touch only what the connection has been given already.
 _FREE: Final = _always()
 
@@ -146,6 +152,10 @@ RULES: Final[dict[type, _Rule]] = {
     # With the key, a token could outlive its own expiry and revocation.
     admin.GetSigningKey: _always(Need(_ADMIN, reach=_Reach.ROOT)),
     admin.RotateSigningKey: _always(Need(_ADMIN, reach=_Reach.ROOT)),
+    durable.Create: _create,
+    durable.Post: _on("stream", *_PRODUCE),
+    durable.Head: _on("stream", *_READ, *_PRODUCE),
+    durable.Read: _on("stream", *_READ),
     Metrics: _always(Need(_READ, METRICS_NAME)),
     Backup: _always(Need(_ADMIN)),
 }

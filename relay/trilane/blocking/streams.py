@@ -48,6 +48,10 @@ class Producer:
         return self._inner.incarnation
 
     @property
+    def content_type(self) -> str | None:
+        return self._inner.content_type
+
+    @property
     def stored(self) -> int:
         return self._inner.stored
 

@@ -12,6 +12,7 @@ from typing import Final
 
 import click
 
+from trilane_protocol.content import form_of, to_bytes
 from trilane_protocol.errors import Code
 from trilane_protocol.states import Status
 from trilane_protocol.text import ByteEncoder, byte_decoder
@@ -64,8 +65,9 @@ class _Attachment:
     def _show(self) -> None:
         encoder = ByteEncoder()
         for batch in self.chunks.batches():
-            old = encoder.encode("".join([c.text for c in batch if c.offset < self._head]))
-            new = encoder.encode("".join([c.text for c in batch if c.offset >= self._head]))
+            form = form_of(self.chunks.content_type)
+            old = to_bytes(form, [c.text for c in batch if c.offset < self._head], encoder)
+            new = to_bytes(form, [c.text for c in batch if c.offset >= self._head], encoder)
             write_all(STDOUT, data := _QUESTIONS.sub(b"", old) + new)
             for switch in _SECOND_SCREEN.findall(data):
                 self._on_second_screen = switch == b"h"

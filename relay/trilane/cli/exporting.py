@@ -9,6 +9,7 @@ from typing import Any, Final
 import click
 
 from trilane_protocol import jsontext
+from trilane_protocol.content import form_of, to_bytes
 from trilane_protocol.fields import Payload
 from trilane_protocol.text import ByteEncoder, printable
 
@@ -47,9 +48,9 @@ def _reported(stream: Payload, pages: Iterable[Payload]) -> Iterator[Payload]:
 
 
 def _text(stream: Payload, pages: Iterable[Payload]) -> Iterator[bytes]:
-    encoder = ByteEncoder()
+    form, encoder = form_of(stream["contentType"]), ByteEncoder()
     for page in _reported(stream, pages):
-        yield encoder.encode("".join(page["chunks"][: stream["nextOffset"] - page["offset"]]))
+        yield to_bytes(form, page["chunks"][: stream["nextOffset"] - page["offset"]], encoder)
     yield encoder.encode("", final=True)
 
 
@@ -86,13 +87,13 @@ def _asciicast(stream: Payload, pages: Iterable[Payload]) -> Iterator[bytes]:
     header = {"version": 2, "width": columns, "height": rows, "timestamp": began // 1000}
     yield jsontext.dumps(header | {"title": stream["stream"]}) + b"\n"
     encoder, decoder = ByteEncoder(), codecs.getincrementaldecoder("utf-8")("replace")
-    first = None
+    form, first = form_of(stream["contentType"]), None
     for page in _reported(stream, pages):
         lines = []
         for _, at, chunks in _runs(page, stream["nextOffset"]):
             first = first or (at if stream["firstOffset"] else min(at, began))
             elapsed = max(elapsed, at - first)
-            if text := decoder.decode(encoder.encode("".join(chunks))):
+            if text := decoder.decode(to_bytes(form, chunks, encoder)):
                 lines.append(
                     b"%b\n" % jsontext.dumps([elapsed / 1000, "o", text.replace("\n", newline)])
                 )

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from typing import Final
 
+from trilane_protocol.content import form_of, to_bytes
 from trilane_protocol.states import Status
 from trilane_protocol.text import ByteEncoder
 
@@ -110,7 +111,8 @@ class Following:
                     follower.epoch = chunks.epoch
                     async for batch in chunks.batches():
                         follower.offset = batch[-1].offset + 1
-                        await put((name, encoder.encode("".join([c.text for c in batch]))))
+                        form = form_of(chunks.content_type)
+                        await put((name, to_bytes(form, [c.text for c in batch], encoder)))
                 if chunks.ending and chunks.ending.status != Status.COMPLETED:
                     await put((name, f"stream {name!r} has ended as {chunks.ending.status}"))
                 return chunks.ending is not None

@@ -16,6 +16,7 @@ from typing import Final
 
 import click
 
+from trilane_protocol.content import form_of, to_bytes
 from trilane_protocol.states import Status
 from trilane_protocol.text import ByteEncoder
 
@@ -70,7 +71,8 @@ class _Upload(threading.Thread):
             self.answered.set()
             if self.running and not isinstance(error, Cancelled):
                 say(f"{error.args[0]}; the command runs on, and is no longer relayed")
-            self._keep(ByteEncoder().encode("".join(error.unconfirmed), final=True))
+            form, encoder = form_of(self._producer.content_type), ByteEncoder()
+            self._keep(to_bytes(form, error.unconfirmed, encoder) + encoder.encode("", final=True))
         finally:
             self.done.set()
 

@@ -75,6 +75,13 @@ class _Origins(click.ParamType[frozenset[str]]):
     help="Delete an ephemeral stream this long after its ending.",
 )
 @click.option(
+    "--long-poll-timeout",
+    type=Seconds(),
+    default=20,
+    show_envvar=True,
+    help="Answer a long-poll over HTTP after this long, if nothing has come.",
+)
+@click.option(
     "--allowed-origins",
     type=_Origins(),
     show_default="any, with a token",

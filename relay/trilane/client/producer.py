@@ -6,11 +6,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from types import TracebackType
 from typing import Final, Self
 
+from trilane_protocol import content
 from trilane_protocol.batches import fits
-from trilane_protocol.errors import Code
+from trilane_protocol.content import Form
+from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.limits import MAX_CHUNK_BYTES
 from trilane_protocol.states import Status
-from trilane_protocol.text import byte_decoder
+from trilane_protocol.text import ByteEncoder, byte_decoder
 
 from .errors import Cancelled, Closed, TrilaneError, refusal
 from .interrupter import Interrupter
@@ -29,6 +31,8 @@ _YIELD_EVERY: Final = 0.005
 #: How long an interrupted block waits for its output and its ending to be stored.
 _CANCEL_GRACE: Final = 5.0
 
+_JSON: Final = Form.JSON
+
 Data = str | bytes | bytearray | memoryview
 
 
@@ -44,7 +48,6 @@ class Producer:
         self,
         sender: Sender,
         window: int,
-        splits: bool,
         on_cancel: Callable[[float], object] | None,
     ) -> None:
         self._sender = sender
@@ -55,7 +58,7 @@ class Producer:
         self._loop = sender.link.loop
         self._in_block = False
         self._window = window
-        self._splits = splits
+        self._form = Form.TEXT
         self._gathered: list[str] = []
         #: How many more characters may join those gathered without further ado.
         self._room = 0
@@ -76,6 +79,10 @@ class Producer:
     @property
     def incarnation(self) -> int | None:
         return self._sender.incarnation
+
+    @property
+    def content_type(self) -> str | None:
+        return self._sender.content_type
 
     @property
     def stored(self) -> int:
@@ -123,6 +130,7 @@ class Producer:
         except BaseException:
             sender.give_up_opening()
             raise
+        self._form = content.form_of(sender.content_type)
 
     async def __aexit__(
         self,
@@ -183,9 +191,11 @@ class Producer:
 
         A string is one chunk, or several if it is over 1 MiB. Bytes may be any bytes, and are cut
         wherever suits. If a write is cancelled, a part of it may have been taken, but only if it
-        makes several chunks.
+        makes several chunks. In a JSON stream each write is the text of one message.
         """
         if type(data) is str and len(data) < self._room:
+            if self._form is _JSON:
+                self.check(data)
             self._gathered.append(data)
             self._room -= len(data) + _PER_CHUNK
             return
@@ -198,7 +208,8 @@ class Producer:
         finally:
             self._writers -= 1
         # Text must not slip in ahead of the start of a character that the decoder is holding.
-        if self._gathered and not self._writers and not self._decoder.getstate()[0]:
+        plain = self._form is not Form.BINARY and not self._decoder.getstate()[0]
+        if self._gathered and not self._writers and plain:
             self._room = _BATCH - len(self._gathered[0])
 
     def check(self, data: Data) -> None:
@@ -209,11 +220,15 @@ class Producer:
             raise Closed(f"the producer of {self.stream!r} has ended")
         if self._sender.epoch is None:
             raise Closed("the producer is not open; use it in a `with` block")
-        if not self._splits and not (isinstance(data, str) and fits(data)):
-            message = (
-                f"unless a stream is text, a write is a string of up to {MAX_CHUNK_BYTES} bytes"
-            )
+        if self._form is not Form.JSON:
+            return
+        if not (isinstance(data, str) and fits(data)):
+            message = f"in a JSON stream, a write is a string of up to {MAX_CHUNK_BYTES} bytes"
             raise refusal(Code.TOO_LARGE if isinstance(data, str) else Code.INVALID, message)
+        try:
+            content.check_message(data)
+        except Refusal as invalid:
+            raise refusal(invalid.code, invalid.message, self.stream) from None
 
     @property
     def error(self) -> TrilaneError | None:
@@ -221,10 +236,16 @@ class Producer:
         return self._sender.error
 
     def _chunks(self, data: Data) -> Iterator[str]:
+        binary = self._form is Form.BINARY
+        if binary and isinstance(data, str):
+            data = ByteEncoder().encode(data, final=True)
         if not isinstance(data, str):
             view = memoryview(data).cast("B")
             for start in range(0, len(view), PIECE):
-                if text := self._decoder.decode(view[start : start + PIECE]):
+                piece = view[start : start + PIECE]
+                if binary:
+                    yield content.to_chunk(Form.BINARY, piece)
+                elif text := self._decoder.decode(piece):
                     yield text
             return
         yield from self._undecoded()

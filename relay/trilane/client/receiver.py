@@ -47,6 +47,7 @@ class Receiver(Party):
         self.stream: str = start["stream"]
         self.cursor: str | None = start.get("cursor")
         self.epoch: int | None = start.get("epoch")
+        self.content_type: str | None = None
         self.ending: Ending | None = None
         #: The caller has finished with every chunk before this offset. It may set it in any thread.
         self.finished: int | None = None
@@ -122,6 +123,7 @@ class Receiver(Party):
         if not self._live:
             self._granted = offset + self._credit
         self.epoch, self._live = epoch, True
+        self.content_type = message.get("contentType")
         self._incarnation = message.get("incarnation", 0)
         # A server that takes the subscription, but then cannot read the stream, is no progress.
         if offset == message["nextOffset"]:

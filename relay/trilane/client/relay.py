@@ -8,7 +8,6 @@ from typing import Any, Final, Literal, Self
 from weakref import WeakSet
 
 from trilane_protocol.fields import Payload
-from trilane_protocol.states import DEFAULT_CONTENT_TYPE
 
 from .address import Address, TokenSource
 from .blobs import Blobs
@@ -142,8 +141,7 @@ class Relay(Steering, Committing, Removing):
             incarnation=incarnation,
             input=input or None,
         )
-        is_text = (content_type or DEFAULT_CONTENT_TYPE).lower().startswith("text/")
-        return Producer(sender, max(window, 1), is_text, on_cancel)
+        return Producer(sender, max(window, 1), on_cancel)
 
     def subscribe(
         self,

@@ -27,7 +27,8 @@ class Sender(Party):
         super().__init__(link)
         self._opening = checked("open", key=secrets.token_hex(16), **options)
         self.stream: str = self._opening["stream"]
-        #: Both are known once the stream is open.
+        #: These are known once the stream is open.
+        self.content_type: str | None = None
         self.epoch: int | None = None
         self.incarnation: int | None = None
         #: How many chunks were handed in, and how many of those are stored.
@@ -156,6 +157,7 @@ class Sender(Party):
             return
         first_time = self.epoch is None
         self.epoch, self.incarnation = message["epoch"], message["incarnation"]
+        self.content_type = message["contentType"]
         self._confirm(message["seq"])
         if first_time or not self.needs_server:
             self.progressed()

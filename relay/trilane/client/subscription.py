@@ -9,6 +9,7 @@ from functools import partial
 from itertools import count, repeat
 from typing import NamedTuple, Self
 
+from trilane_protocol import content
 from trilane_protocol.text import ByteEncoder
 
 from .receiver import Ending, Receiver
@@ -62,7 +63,8 @@ class Reading:
         self._finish()
         rest = self._texts[len(self._texts) - (self._end - self._next) :]
         self._next, self._chunks = self._end, iter(())
-        data = self._encoder.encode("".join(rest))
+        form = content.form_of(self.receiver and self.receiver.content_type)
+        data = content.to_bytes(form, rest, self._encoder)
         if not self._encoder.holds_half:
             self._unfinished = None
         elif any(rest):
@@ -136,6 +138,11 @@ class Position:
         return self._reading.receiver.ending if self._reading.receiver else None
 
     @property
+    def content_type(self) -> str | None:
+        """Once the stream is known to exist."""
+        return self._reading.receiver.content_type if self._reading.receiver else None
+
+    @property
     def erased(self) -> list[range]:
         """The offsets that were passed over so far, because their chunks are no longer kept."""
         return self._reading.receiver.erased if self._reading.receiver else []
@@ -171,7 +178,10 @@ class Subscription(Position):
             yield self._reading.take_batch()
 
     async def as_bytes(self) -> AsyncIterator[bytes]:
-        """The bytes that were written, with characters that were cut between chunks made whole."""
+        """The bytes that were written, with characters that were cut between chunks made whole.
+
+        Each message of a JSON stream is followed by a newline.
+        """
         while await self._reading.fill():
             if data := self._reading.take_bytes():
                 yield data

@@ -28,6 +28,11 @@ class StreamInfo(NamedTuple):
     meta: dict[str, Any] | None = None
     created_at: datetime | None = None
     updated_at: datetime | None = None
+    #: Whether it was closed over HTTP, so that no retry can reopen it.
+    closed: bool = False
+    expires_at: datetime | None = None
+    forked_from: str | None = None
+    fork_offset: int | None = None
 
     @classmethod
     def from_wire(cls, entry: Payload) -> Self:
@@ -48,6 +53,10 @@ class StreamInfo(NamedTuple):
             entry["meta"],
             time_of(entry["createdAt"]),
             time_of(entry["updatedAt"]),
+            entry["closed"],
+            entry["expiresAt"] and time_of(entry["expiresAt"]),
+            entry["forkedFrom"],
+            entry["forkOffset"],
         )
 
 

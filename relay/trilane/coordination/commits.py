@@ -4,7 +4,7 @@ from typing import Final, get_args
 
 from msgspec import Struct
 
-from trilane_protocol import commands, jsontext, steps
+from trilane_protocol import commands, content, jsontext, steps
 from trilane_protocol.batches import pack
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
@@ -36,6 +36,7 @@ KEYS: Final = Table("commit-keys", _First)
 async def _append(view: View, step: steps.Append) -> Payload:
     before = await view.stream(step.stream)
     after, batches = rules.append(before, step.batches, step.offset, step.content_type, view.now)
+    content.check(after.content_type, batches)
     if step.end:
         after = rules.close(after, Status(step.end), view.now)
     view.move(before, after, batches)

@@ -16,8 +16,9 @@ from trilane_store.operations import Outcome, Procedure
 from trilane_store.view import View
 
 from ..access import keys
-from . import commits, erasure, inboxes, leases, messages, releases, retention, steering
+from . import commits, deletion, erasure, inboxes, leases, messages, releases, retention, steering
 from .background import Background
+from .expiry import Expiry
 from .lookups import Lookups
 from .peers import Peer
 from .presence import Register
@@ -72,6 +73,7 @@ _TIMERS: Final[dict[str, tuple[Handler, int]]] = {
     steering.INPUT_CHECKS.name: (steering.check_input, 4),
     blobs.UPLOADS: (blobs.expire, 1),
     erasure.DONE.name: (forget, 128),
+    deletion.LEFTOVERS.name: (deletion.clear_away, 4),
     keys.KEYS.name: (forget, 16),
     keys.REVOKED.name: (forget, 128),
 }
@@ -100,21 +102,24 @@ class Coordinator:
         root: str,
         abandon_after: float,
         ephemeral_for: float,
+        followed: Callable[[str], bool],
     ) -> None:
-        """``root`` is the server's own token."""
+        """``root`` is the server's own token, and ``followed`` tells if a stream has a reader."""
         self._store = store
         self._committer = committer
-        self._background = Background()
+        self.background = Background()
         self.register = Register(abandon_after)
-        self.producers = Producers(store, committer, self._background, abandon_after)
-        self._watches = Watches(store, self._background)
+        self.producers = Producers(store, committer, self.background, abandon_after)
+        self._watches = Watches(store, self.background)
         self._waiting = Waiting(also_deletions=[messages.QUEUED.name])
-        self._timers = {name: Timer(store, committer, name, *how) for name, how in _TIMERS.items()}
+        self.expiry = Expiry(followed)
+        timers = _TIMERS | {deletion.EXPIRIES.name: (self.expiry.check, 32)}
+        self._timers = {name: Timer(store, committer, name, *how) for name, how in timers.items()}
         self.lookups = Lookups(store, committer, self.register, self.producers, root)
         self._eraser = erasure.Eraser(store, committer)
         self._sweeper = retention.Sweeper(store, committer, ephemeral_for)
         for work in (self._eraser.run, self._sweeper.sweep_ephemeral, self._sweeper.apply_windows):
-            self._background.start(work())
+            self.background.start(work())
         self._revised: list[Change] = []
         self._written: list[Written] = []
         store.watch(self._committed)
@@ -124,7 +129,7 @@ class Coordinator:
         for timer in self._timers.values():
             timer.close()
         self._committer.after_group = lambda: None
-        await self._background.close()
+        await self.background.close()
 
     # Commits
 

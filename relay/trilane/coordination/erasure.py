@@ -19,6 +19,7 @@ from trilane_store.model import Record
 from trilane_store.operations import Procedure
 from trilane_store.view import View
 
+from . import forks
 from .background import persistently
 from .commits import write_line
 from .tables import Table, after_a_week
@@ -57,9 +58,9 @@ async def _begin(view: View, request: admin.Erase, job: Job, identity: str) -> N
     else:
         check_not_the_log(request.stream)
         stream = await view.stream(request.stream or "")
-        job.absent = stream.status is Status.ABSENT
-        job.stream_id, job.start, job.stop = stream.id, request.start or 0, stream.next_offset
-        if job.start and job.start >= stream.next_offset and not job.absent:
+        job.absent = stream.status is Status.ABSENT and not stream.is_remnant
+        job.stream_id, job.start, job.stop = stream.id, request.start or 0, stream.stored_end
+        if job.start and job.start >= job.stop and not job.absent:
             raise Refusal(Code.INVALID, f"the stream has no offset {job.start}")
         if request.to is not None:
             job.stop = min(job.stop, request.to + 1)
@@ -121,9 +122,16 @@ class Eraser:
 
         while job.upload and await self._committer.perform(Procedure(expire)):
             pass
-        start, step = job.start, partial(self._store.erase, job.asked[0] or "", job.stream_id)
-        while start < job.stop:
-            start = await self._committer.in_between(partial(step, start, job.stop))
+        # A fork that is made from now on has nothing of it, so forks are listed afterwards.
+        due = [(job.asked[0] or "", job.stream_id, job.stop)] if job.start < job.stop else []
+        while due:
+            name, id, stop = due.pop()
+            start, step = job.start, partial(self._store.erase, name, id)
+            while start < stop:
+                start = await self._committer.in_between(partial(step, start, stop))
+            async for fork in forks.of(self._store, id):
+                if job.start < fork.reach:
+                    due.append((fork.name, fork.id, min(stop, fork.reach)))
 
 
 async def _finish(view: View, pending: list[Record]) -> None:

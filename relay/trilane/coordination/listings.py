@@ -9,11 +9,12 @@ from trilane_protocol import commands, jsontext
 from trilane_protocol.fields import Payload
 from trilane_protocol.requests import ListStreams
 from trilane_protocol.states import Status
-from trilane_store import rules
+from trilane_store import lineage, rules
 from trilane_store.interface import Store
 from trilane_store.model import Stream
 from trilane_store.reader import Reader
 
+from . import expiry
 from .paging import across, page, terms
 
 
@@ -40,6 +41,10 @@ def describe(stream: Stream) -> Payload:
         "meta": jsontext.loads(stream.meta),
         "createdAt": stream.created_at,
         "updatedAt": stream.updated_at,
+        "closed": bool(stream.closed),
+        "expiresAt": expiry.deadline(stream),
+        "forkedFrom": stream.source,
+        "forkOffset": lineage.own_from(stream) if stream.source else None,
     }
 
 

@@ -22,7 +22,7 @@ from trilane_store.operations import Procedure
 from trilane_store.reader import Reader
 from trilane_store.view import View
 
-from . import erasure
+from . import deletion, erasure
 from .background import persistently
 from .paging import page, records_of
 from .tables import Table, milliseconds
@@ -62,7 +62,7 @@ async def delete(view: View, request: admin.Delete) -> Payload:
     stream = await view.stream(request.stream)
     # With an epoch it is safe to repeat: that history is gone, by whoever's hand.
     if request.epoch in (None, stream.epoch):
-        view.move(stream, rules.delete(stream))
+        await deletion.delete(view, stream)
     return {"stream": stream.name}
 
 
@@ -112,10 +112,11 @@ class Sweeper:
         names = [stream.name for stream in await self._store.ended_ephemeral(by, _STEP)]
 
         async def run(view: View) -> None:
-            for stream in [await view.stream(name) for name in names]:
+            for name in names:
+                stream = await view.stream(name)
                 ended = stream.status in ENDINGS and stream.updated_at <= by
                 if ended and stream.lifecycle is Lifecycle.EPHEMERAL:
-                    view.move(stream, rules.delete(stream))
+                    await deletion.delete(view, stream)
 
         if names:
             await self._committer.perform(Procedure(run, names))

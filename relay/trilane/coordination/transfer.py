@@ -3,7 +3,7 @@
 from itertools import takewhile
 from typing import Final
 
-from trilane_protocol import admin, jsontext
+from trilane_protocol import admin, content, jsontext
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
 from trilane_protocol.states import DEFAULT_CONTENT_TYPE, Status
@@ -68,6 +68,7 @@ async def write(view: View, request: admin.Import) -> Stream:
         raise Refusal(
             Code.CONFLICT, f"its head is at {stream.next_offset}", offset=stream.next_offset
         )
+    content.check(stream.content_type, request.batches)
     after = stream.revised(status=Status.OPEN, next_offset=stop, updated_at=view.now)
     if request.incarnation is not None and request.incarnation > stream.incarnation:
         after = after.revised(

@@ -28,6 +28,7 @@ class Feed:
         "ring",
         "stream",
         "subscriptions",
+        "waiters",
     )
 
     def __init__(self, name: str, left: Callable[[Feed], None]) -> None:
@@ -40,7 +41,9 @@ class Feed:
         self.pages: list[list[Batch]] = []
         #: An ordered set.
         self.subscriptions: dict[Subscription, None] = {}
-        #: How many requests are about to subscribe.
+        #: Each is for the next change, whatever it is.
+        self.waiters: set[asyncio.Future[None]] | None = None
+        #: How many requests are about to subscribe, or wait.
         self.arriving = 0
         #: The first read of the stream's state, and the changes that came while it ran.
         self.loading: asyncio.Task[None] | None = None

@@ -7,16 +7,18 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from trilane_protocol.batches import Batch
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.requests import Subscribe
 from trilane_store.cursors import Cursor, cursor_key
 from trilane_store.interface import Store
-from trilane_store.model import Change
+from trilane_store.model import Change, Stream
 
 from .backlog import Backlog
 from .consumer import Consumer, Scheduler
 from .credit import Credit
 from .feed import Feed
+from .ring import take
 from .subscription import Subscription
 
 MAX_SUBSCRIPTIONS: Final = 10_000
@@ -72,14 +74,9 @@ class Hub:
         name = request.stream
         if request.offset is None and request.cursor is not None:
             request = await self._at_cursor(request, request.cursor)
-        feed = self._feeds.get(name)
-        if feed is None:
-            feed = self._feeds[name] = Feed(name, self._left)
-        feed.arriving += 1
+        feed = self._arrive(name)
         try:
-            if feed.early is not None:
-                feed.loading = feed.loading or asyncio.create_task(self._load(feed))
-                await asyncio.shield(feed.loading)
+            await self._loaded(feed)
             if consumer.closed:
                 return
             consumer.unsubscribe(name)
@@ -94,6 +91,51 @@ class Hub:
         finally:
             feed.arriving -= 1
             self._left(feed)
+
+    async def changed(self, seen: Stream, waiter: asyncio.Future[None]) -> Stream:
+        """The stream, once it is no longer as it was seen, or somebody else ends the wait."""
+        feed = self._arrive(seen.name)
+        try:
+            await self._loaded(feed)
+            if feed.stream.epoch == seen.epoch and not feed.stream.is_newer_than(seen):
+                waiters = feed.waiters = feed.waiters or set()
+                waiters.add(waiter)
+                waiter.add_done_callback(waiters.discard)
+                await waiter
+            return feed.stream
+        finally:
+            feed.arriving -= 1
+            self._left(feed)
+
+    async def stream(self, name: str) -> Stream:
+        feed = self._feeds.get(name)
+        return feed.stream if feed and feed.early is None else await self._store.stream(name)
+
+    async def read(self, stream: Stream, offset: int, size: int) -> list[Batch]:
+        """As the store's ``read``, for a reader that has no subscription."""
+        feed, counts = self._feeds.get(stream.name), self.scheduler.counts
+        same = feed and feed.stream.epoch == stream.epoch
+        if feed and same and (batch := take(feed.ring.batches, offset, stream.next_offset)):
+            counts.from_ring += batch.count
+            return [batch]
+        if batches := await self._store.read(stream, offset, size):
+            counts.from_store += batches[-1].end - offset
+        return batches
+
+    def is_followed(self, name: str) -> bool:
+        return name in self._feeds and self._feeds[name].followed
+
+    def _arrive(self, name: str) -> Feed:
+        feed = self._feeds.get(name)
+        if feed is None:
+            feed = self._feeds[name] = Feed(name, self._left)
+        feed.arriving += 1
+        return feed
+
+    async def _loaded(self, feed: Feed) -> None:
+        if feed.early is not None:
+            feed.loading = feed.loading or asyncio.create_task(self._load(feed))
+            await asyncio.shield(feed.loading)
 
     def _left(self, feed: Feed) -> None:
         """A feed that nobody follows stays only for its ring, in case they come back."""
@@ -151,6 +193,10 @@ class Hub:
             for subscription in feed.subscriptions:
                 if not subscription.queued:
                     subscription.consumer.line_up(subscription)
+            if feed.waiters:
+                for waiter in feed.waiters:
+                    if not waiter.done():
+                        waiter.set_result(None)
         if self._ring_bytes > self._bounds.all_rings:
             self._shrink_rings()
 

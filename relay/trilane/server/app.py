@@ -24,6 +24,7 @@ from ..coordination.coordinator import Coordinator
 from ..core.hub import Hub
 from . import auth
 from .connection import Connection
+from .durable.app import DurableStreams
 from .http import HTTPConnection
 from .metrics import Metrics
 from .roster import Roster
@@ -100,10 +101,11 @@ async def _services(
 ) -> AsyncIterator[Services]:
     async with contextlib.AsyncExitStack() as stack:
         committer = Committer(store, metrics.commit_seconds.observe)
+        hub = Hub(store, settings.bounds)
         coordinator = Coordinator(
-            store, committer, root, settings.abandon_after, settings.ephemeral_for
+            store, committer, root, settings.abandon_after, settings.ephemeral_for, hub.is_followed
         )
-        services = Services(store, committer, Hub(store, settings.bounds), coordinator)
+        services = Services(store, committer, hub, coordinator)
         stack.push_async_callback(services.hub.close)
         stack.push_async_callback(services.committer.close)
         stack.push_async_callback(coordinator.close)
@@ -140,9 +142,12 @@ async def serve(settings: Settings) -> AsyncIterator[Server]:
                 _services(store, settings, metrics, token or "")
             )
             metrics.observe(services, roster)
+            streams = DurableStreams(services, gate, roster, settings)
             async with _accepting(
                 listener,
-                Routes(services, gate, roster, metrics.registry).router(settings.open_metrics),
+                Routes(services, gate, roster, metrics.registry).app(
+                    settings.open_metrics, streams
+                ),
                 functools.partial(HTTPConnection, roster),
                 functools.partial(Connection, services, gate, roster, settings.keepalive),
             ):

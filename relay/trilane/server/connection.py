@@ -5,9 +5,7 @@ a connection has no task and no queue.
 """
 
 import asyncio
-import contextlib
 import logging
-import socket
 import time
 from collections.abc import Sequence
 from http import HTTPStatus
@@ -28,6 +26,7 @@ from . import framing
 from .auth import Gate
 from .roster import Cause, Roster
 from .session import Services, Session
+from .sockets import keep_little_unsent
 
 log = logging.getLogger(__name__)
 # Outside the tree of loggers, so that no setting makes it log headers, and the token with them.
@@ -36,8 +35,6 @@ _library_log: Final = logging.Logger("trilane.websocket", logging.WARNING)
 #: Seconds that a peer has to finish closing.
 _CLOSE_TIMEOUT: Final = 3.0
 _SILENT_INTERVALS: Final = 3
-#: The kernel holds about this much that it has not yet sent, so little is ahead of a control frame.
-_UNSENT_BYTES: Final = 16 << 10
 
 _FRAMES_PER_TURN: Final = 256
 
@@ -86,12 +83,7 @@ class Connection(asyncio.Protocol):
         self._connections.add(self)
         self._client: str = (transport.get_extra_info("peername") or ["unknown"])[0]
         self._roster.arrive(transport, self.transport.abort)
-        # Pause as soon as the kernel leaves anything with us.
-        self.transport.set_write_buffer_limits(high=0, low=0)
-        with contextlib.suppress(OSError):  # The peer may be gone already.
-            transport.get_extra_info("socket").setsockopt(
-                socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES
-            )
+        keep_little_unsent(self.transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)

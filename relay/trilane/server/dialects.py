@@ -119,6 +119,8 @@ class Extended(Base):
     ) -> Payload:
         payload = super()._subscribed(stream, offset, incarnation, gap)
         payload |= {"offset": offset, "epoch": stream.epoch, **ending(stream)}
+        if stream.epoch is not None:
+            payload["contentType"] = stream.content_type
         if incarnation is not None:
             payload["incarnation"] = incarnation
         return payload

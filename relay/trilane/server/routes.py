@@ -23,6 +23,7 @@ from .. import local
 from ..access import rules
 from ..access.keyring import Denied
 from .auth import Gate
+from .durable.parsing import PREFIX
 from .roster import Cause, Roster
 from .session import Services
 
@@ -61,6 +62,15 @@ class Routes:
         # A redirect would lose a proxy's path prefix, and repeat the query with its token.
         return Router(routes, redirect_slashes=False)
 
+    def app(self, open_metrics: bool, streams: ASGIApp) -> ASGIApp:
+        router = self.router(open_metrics)
+
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            chosen = streams if scope["raw_path"].startswith(PREFIX) else router
+            await chosen(scope, receive, send)
+
+        return app
+
     def _client(self, request: Request) -> str:
         peer = request.client.host if request.client else "unknown"
         return self._gate.client(peer, request.headers.getlist)
@@ -97,7 +107,7 @@ class Routes:
     async def _parts(self, snapshot: Snapshot, request: Request) -> AsyncIterator[bytes]:
         for start in range(0, snapshot.size, _PART_BYTES):
             if self._gate.keyring.fault(request.state.permit):
-                request.state.transport.abort()
+                request.state.connection.transport.abort()
                 await asyncio.Event().wait()  # The response is cancelled once that is noticed.
             yield await snapshot.read(start, _PART_BYTES)
 
@@ -110,7 +120,7 @@ class Routes:
                     advice = "try again, or run `trilane backup --data` beside the server"
                     await _line(f"{error}; {advice}", HTTPStatus.CONFLICT)(scope, receive, send)
                     return
-                self._roster.admit(request.state.transport, past_limit=True)
+                self._roster.admit(request.state.connection.transport, past_limit=True)
                 client = self._client(request)
                 log.info("sending a backup to %s", client, extra={"client": client})
                 await StreamingResponse(

@@ -299,6 +299,7 @@ class Session:
                     incarnation=stream.incarnation,
                     seq=stream.seq,
                     nextOffset=stream.next_offset,
+                    contentType=stream.content_type,
                 )
                 self._coordinator.producers.attach(self.peer, stream, request.id, self._extended)
             case End(), Stream() as stream:

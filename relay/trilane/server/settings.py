@@ -27,6 +27,8 @@ class Settings:
     abandon_after: float = 60.0
     #: Seconds from an ephemeral stream's ending until it is deleted.
     ephemeral_for: float = 24 * 3600.0
+    #: Seconds that a long-poll waits for something to send.
+    long_poll_timeout: float = 20.0
     #: The origins, beside the server's own, whose pages may use a token. None means any.
     allowed_origins: frozenset[str] | None = None
     max_connections: int = 20_000

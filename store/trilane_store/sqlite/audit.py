@@ -2,12 +2,13 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
+from .. import lineage
 from ..errors import Damaged
 from ..model import Stream
 from . import folder, header, journal, lock, records, segments, streams
@@ -64,6 +65,23 @@ def holes(stream: Stream, spans: Iterable[tuple[int, int]]) -> Iterator[range]:
         due = max(due, end)
 
 
+def inherited(
+    stream: Stream, spans_of: Callable[[int], Iterable[tuple[int, int]]]
+) -> Iterator[tuple[int, int]]:
+    """The spans that a fork has from others, given the spans of each stream by its id."""
+    for first, (stop, owner, _) in lineage.spans(stream):
+        for start, end in [(first, stop)] if owner == lineage.NOBODY else spans_of(owner):
+            if start < stop and first < end:
+                yield max(start, first), min(end, stop)
+
+
+def _joined(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    joined: list[tuple[int, int]] = []
+    for start, end in spans:
+        joined.append((joined.pop()[0] if joined and joined[-1][1] == start else start, end))
+    return joined
+
+
 def lost(stream: Stream, hole: range) -> str:
     return f"stream {stream.name!r}: offsets {hole[0]} to {hole[-1]} are lost"
 
@@ -94,11 +112,19 @@ class _Audit:
             for stream_id, batch in entries:
                 journalled[stream_id].append((batch.offset, batch.end))
         found = intact(database, "streams", streams.COLUMNS, streams.with_sealed_offset, fault)
+        # Streams come by id, and so a source before its forks.
+        sources: dict[int, list[tuple[int, int]]] = {}
         for stream, sealed in found:
-            report.streams += 1
+            report.streams += not stream.is_remnant
             unsealed = [span for span in journalled.get(stream.id, ()) if span[0] >= sealed]
             report.chunks += sum(end - start for start, end in unsealed)
-            self._check_stream(stream, [*self._segment_spans(stream), *unsealed])
+            own = _joined([*self._segment_spans(stream), *unsealed])
+            if stream.forks:
+                sources[stream.id] = own
+            if not stream.is_remnant:
+                self._check_stream(
+                    stream, [*inherited(stream, lambda id: sources.get(id, ())), *own]
+                )
         report.records = sum(1 for _ in intact(database, "records", "*", records.from_row, fault))
         self._advance(self._size)
 

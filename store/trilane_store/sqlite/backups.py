@@ -113,7 +113,8 @@ def _renew_epochs(database: sqlite3.Connection) -> None:
     while rows := database.execute(page, (last,)).fetchall():
         renewed = []
         for stream, sealed_offset in map(streams.with_sealed_offset, rows):
-            renewed.append(streams.to_row(replace(stream, epoch=new_epoch()), sealed_offset))
+            epoch = stream.epoch and new_epoch()
+            renewed.append(streams.to_row(replace(stream, epoch=epoch), sealed_offset))
         for statement in for_rows(streams.UPSERT, renewed):
             database.execute(*statement)
         last = stream.id

@@ -50,8 +50,8 @@ class Plan(Struct):
     journal_bytes: int = 0
     sealed: set[int] = field(default_factory=set)
 
-    #: By stream id, the offset before which its segments are no longer needed.
-    garbage: dict[int, int] = field(default_factory=dict)
+    #: By stream id, the offsets between which its segments are no longer needed.
+    garbage: dict[int, tuple[int, int]] = field(default_factory=dict)
     deleted: list[Row] = field(default_factory=list)
     stream_rows: list[Row] = field(default_factory=list)
     attempt_rows: list[Row] = field(default_factory=list)
@@ -63,25 +63,27 @@ class Plan(Struct):
         first = stream.attempts - len(change.attempts) + 1
         for number, (attempt, key) in enumerate(change.attempts, first):
             self.attempt_rows.append(signed(stream.id, number, *attempt, key))
-        trimmed = stream.first_offset > change.before.first_offset
-        if trimmed:
-            self.garbage[stream.id] = stream.first_offset
+        before = change.before
+        trimmed = stream.first_offset > before.first_offset
+        if stream.status is Status.ABSENT:
+            self.garbage[stream.id] = stream.pinned, MAX_INTEGER
+        elif stream.first_offset > stream.pinned and (trimmed or stream.pinned < before.pinned):
+            self.garbage[stream.id] = stream.pinned, stream.first_offset
         if trimmed or change.stamps or stream.status is not Status.OPEN:
             self.sealed.add(stream.id)
 
     def seal(self, change: Change, tail: Tail | None) -> None:
         stream, batches = change.stream, change.batches
         self.sealed.add(stream.id)
-        if stream.status is Status.ABSENT:
+        if stream.status is Status.ABSENT and not stream.forks:
             self.deleted.append((stream.id,))
-            self.garbage[stream.id] = MAX_INTEGER
             return
         stamps = segments.STAMP.pack(batches[0].offset, self.now) if batches else b""
         stamps += b"".join([segments.STAMP.pack(*stamp) for stamp in change.stamps])
         if tail:
             batches, stamps = [tail.batch(), *batches], bytes(tail.stamps) + stamps
         self.segment_rows += segments.to_rows(stream.id, batches, stamps)
-        self.stream_rows.append(streams.to_row(stream, stream.next_offset))
+        self.stream_rows.append(streams.to_row(stream, stream.stored_end))
 
     def statements(self) -> list[Statement]:
         if self.journal_bytes and not (self.stream_rows or self.deleted):

@@ -15,13 +15,17 @@ from . import records, segments
 from .checksum import Row
 from .database import Database, Statement, for_rows
 
-#: Records by stream id, each with the offset before which its segments are garbage.
+#: Records by stream id, each with the two offsets between which its segments are garbage.
 GARBAGE: Final = "garbage"
 
 _STEP_BYTES: Final = 512 << 10
 _STREAMS_PER_STEP: Final = 8
 _DELETE: Final = "DELETE FROM segments WHERE rowid IN (VALUES {})"
-_BEFORE: Final = "SELECT rowid, size FROM segments WHERE stream = ? AND end_offset <= ? LIMIT 64"
+#: One that is only partly between them stays.
+IS_GARBAGE: Final = (
+    "stream = ?1 AND end_offset > ?2 AND end_offset <= ?3 AND end_offset - count >= ?2"
+)
+_SOME_GARBAGE: Final = f"SELECT rowid, size FROM segments WHERE {IS_GARBAGE} LIMIT 64"
 #: From the one that holds an offset, or from an erased range that ends there and can be extended.
 _FROM: Final = """
     SELECT rowid, size, end_offset - count, end_offset FROM segments
@@ -31,9 +35,14 @@ _FROM: Final = """
 _ONE: Final = f"SELECT {segments.COLUMNS} FROM segments WHERE rowid = ?"
 
 
-def note_garbage(garbage: Mapping[int, int]) -> list[Statement]:
-    notes = {str(id): Record(GARBAGE, str(id), 1, b"%d" % end) for id, end in garbage.items()}
+def note_garbage(garbage: Mapping[int, tuple[int, int]]) -> list[Statement]:
+    notes = {str(id): Record(GARBAGE, str(id), 1, b"%d %d" % span) for id, span in garbage.items()}
     return records.statements({GARBAGE: dict(notes)})
+
+
+def noted(note: Record) -> tuple[int, ...]:
+    """The parameters of ``IS_GARBAGE``."""
+    return int(note.id), *map(int, note.value.split())
 
 
 async def collect(database: Database) -> list[Statement]:
@@ -43,7 +52,7 @@ async def collect(database: Database) -> list[Statement]:
     room = _STEP_BYTES
     for row in await database.query(records.FIRST_OF, (GARBAGE, _STREAMS_PER_STEP)):
         note = records.from_row(row)
-        rows = await database.query(_BEFORE, (int(note.id), int(note.value)))
+        rows = await database.query(_SOME_GARBAGE, noted(note))
         for rowid, size in rows:
             if room <= 0:
                 break
@@ -61,7 +70,7 @@ async def erase(
 ) -> tuple[list[Statement], int]:
     """What erases some chunks from ``start`` on, and the offset that it gets to."""
     taken, room = [], _STEP_BYTES
-    for row in await database.query(_FROM, (id, start)):
+    for row in await database.query(_FROM, (id, start)) if start < stop else ():
         if row[2] >= stop or room <= 0:
             break
         taken.append(row)

@@ -14,10 +14,11 @@ from msgspec.structs import replace
 from trilane_protocol.batches import Batch
 from trilane_protocol.states import Status
 
+from .. import lineage
 from ..errors import Damaged
 from ..model import Stream
 from . import folder, journal, records, removal, segments, streams
-from .audit import Report, audit_file, holes, lost
+from .audit import Report, audit_file, holes, inherited, lost
 from .backups import new_folder
 from .checksum import Row, signed
 from .database import connect, for_rows, naming
@@ -27,7 +28,7 @@ from .scanning import Progress, database_of, intact, reading
 NAMELESS: Final = "lost+found/"
 
 _SPANS: Final = "SELECT end_offset - count, end_offset FROM segments WHERE stream = ? ORDER BY 2"
-_DISCARD: Final = "DELETE FROM segments WHERE stream = ? AND end_offset <= ?"
+_DISCARD: Final = f"DELETE FROM segments WHERE {removal.IS_GARBAGE}"
 _HEAD: Final = "SELECT coalesce(max(end_offset), 0) FROM segments WHERE stream = ?"
 
 
@@ -74,7 +75,7 @@ class _Copy:
                     self._add_segment(stream_id, batch, now)
         for record in intact(old, "records", "*", records.from_row, _ignore):
             if record.collection == removal.GARBAGE:
-                self._new.execute(_DISCARD, (int(record.id), int(record.value)))
+                self._new.execute(_DISCARD, removal.noted(record))
                 continue
             for statement in records.statements({record.collection: {record.id: record}}):
                 self._new.execute(*statement)
@@ -97,13 +98,21 @@ class _Copy:
         stamp = segments.STAMP.pack(batch.offset, now)
         self._insert(segments.INSERT, segments.to_rows(stream_id, [batch], stamp))
 
+    def _spans(self, stream_id: int) -> list[tuple[int, int]]:
+        return self._new.execute(_SPANS, (stream_id,)).fetchall()
+
     def _add_stream(self, stream: Stream) -> None:
-        spans = self._new.execute(_SPANS, (stream.id,)).fetchall()
+        if stream.is_remnant:
+            self._insert(streams.UPSERT, [streams.to_row(stream, stream.stored_end)])
+            return
+        spans = self._spans(stream.id)
         if spans and (added := spans[-1][1] - stream.next_offset) > 0:
             stream = stream.appended(added, stream.updated_at)
-        for hole in holes(stream, spans):
+        for hole in holes(stream, [*inherited(stream, self._spans), *spans]):
             self._losses.append(lost(stream, hole))
-            self._add_segment(stream.id, Batch(hole.start, len(hole), b""), stream.updated_at)
+            stream = replace(stream, inherited=lineage.without(stream, hole.start, hole.stop))
+            if own := range(max(hole.start, lineage.own_from(stream)), hole.stop):
+                self._add_segment(stream.id, Batch(own.start, len(own), b""), stream.updated_at)
         try:
             cursor = self._old.execute(streams.SELECT_ATTEMPTS, (stream.id, stream.attempts))
             streams.attempts_from(stream, attempts := cursor.fetchall())

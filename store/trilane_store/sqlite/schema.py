@@ -16,7 +16,7 @@ MIGRATIONS: Final = [
         updated_at INTEGER NOT NULL,
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         revision INTEGER NOT NULL,
-        epoch INTEGER NOT NULL,
+        epoch INTEGER,  -- null once it is deleted, while forks need its chunks
         status TEXT NOT NULL,
         exit_code INTEGER,
         first_offset INTEGER NOT NULL,
@@ -32,6 +32,13 @@ MIGRATIONS: Final = [
         content_type TEXT NOT NULL,
         meta BLOB NOT NULL,
         created_at INTEGER NOT NULL,
+        closed INTEGER NOT NULL,
+        expires_at INTEGER,
+        ttl INTEGER,
+        source TEXT,
+        inherited BLOB NOT NULL,
+        forks INTEGER NOT NULL,
+        pinned INTEGER NOT NULL,
         sealed_offset INTEGER NOT NULL,  -- chunks before this are in segments
         checksum INTEGER NOT NULL
     ) STRICT;

@@ -18,6 +18,7 @@ from trilane_protocol.batches import Batch, merge
 from trilane_protocol.limits import MAX_INTEGER
 from trilane_protocol.states import Status
 
+from .. import lineage
 from ..errors import Damaged, StoreError
 from ..interface import Snapshot, Store
 from ..model import Attempt, Change, Record, RecordKey, Stamp, Stream
@@ -272,14 +273,18 @@ class SQLiteStore(Store, RecordReader):
 
     async def _erase(self, name: str, id: int, start: int, stop: int) -> int:
         stream = self._known[name] = await self.stream(name)
-        if stream.id != id or stream.epoch is None:
+        if stream.id != id or (stream.epoch is None and not stream.forks):
             return stop  # It has been deleted, and is garbage.
         if id in self._layout.tails:
             plan = self._layout.plan(self._known, {}, self._clock(), 0)
             plan.seal(Change(stream, stream, []), self._layout.tails[id])
             await self._commit(plan)
-        statements, reached = await removal.erase(self._writer, id, start, stop, self._clock())
-        change = Change(stream, stream.revised(erasures=stream.erasures + 1), [])
+        after = stream.revised(
+            erasures=stream.erasures + 1, inherited=lineage.without(stream, start, stop)
+        )
+        start, now = max(start, lineage.own_from(stream)), self._clock()
+        statements, reached = await removal.erase(self._writer, id, start, stop, now)
+        change = Change(stream, after, [])
         await self._commit_with({id: change}, statements)
         self._known[name] = change.stream
         self._announce([change], {})
@@ -322,7 +327,8 @@ class SQLiteStore(Store, RecordReader):
             sql, parameters = page("name", prefix, after, limit + damaged)
             if status:
                 sql, parameters = f"status = ? AND {sql}", (status, *parameters)
-            rows = await self._reader.query(f"{streams.SELECT} WHERE {sql}", parameters)
+            sql = f"{streams.SELECT} WHERE epoch IS NOT NULL AND {sql}"
+            rows = await self._reader.query(sql, parameters)
             listed = [_latest(stream, known) for stream in _intact(rows)]
             if len(listed) >= limit or len(rows) < limit + damaged:
                 return listed[:limit]
@@ -338,15 +344,26 @@ class SQLiteStore(Store, RecordReader):
 
     async def _keeps(self, stream: Stream, offset: int) -> bool:
         """Ask the database: it may show a trim or a deletion that memory has yet to hear of."""
-        sql = "SELECT 1 FROM streams WHERE id = ? AND first_offset <= ?"
+        sql = "SELECT 1 FROM streams WHERE id = ? AND first_offset <= ? AND epoch IS NOT NULL"
         return bool(await self._reader.query(sql, (stream.id, offset)))
 
     async def read(self, stream: Stream, offset: int, size: int) -> list[Batch]:
+        share = lineage.holder(stream, offset)
+        if share and share.owner == lineage.NOBODY:
+            return [Batch(offset, share.stop - offset, b"")]
+        batches = await self._read(share.owner if share else stream.id, offset, size)
+        if not batches and offset < stream.next_offset and await self._keeps(stream, offset):
+            raise Damaged(f"the segment that holds offset {offset} is missing")
+        if share:
+            return [one.cut(offset, share.stop) for one in batches if one.offset < share.stop]
+        return batches
+
+    async def _read(self, id: int, offset: int, size: int) -> list[Batch]:
         # A tail leaves memory only after its segment is committed, so one of the two has it.
-        tail = self._layout.tails.get(stream.id)
+        tail = self._layout.tails.get(id)
         if tail and offset >= tail.offset:
             return [tail.batch()] if offset < tail.offset + tail.count else []
-        rows = await self._reader.query(segments.SELECT, (stream.id, offset, size))
+        rows = await self._reader.query(segments.SELECT, (id, offset, size))
         batches: list[Batch] = []
         for row in sorted(rows, key=lambda row: row[1]):
             try:
@@ -358,24 +375,26 @@ class SQLiteStore(Store, RecordReader):
             if batch.offset > (batches[-1].end if batches else offset):
                 break
             batches.append(batch)
-        if not batches and offset < stream.next_offset and await self._keeps(stream, offset):
-            raise Damaged(f"the segment that holds offset {offset} is missing")
         return list(merge(batches))
 
     async def stamps(self, stream: Stream, start: int, stop: int) -> list[Stamp]:
         found: list[Stamp] = []
         while start < stop:
-            tail = self._layout.tails.get(stream.id)
-            if tail and start >= tail.offset:
-                stamps, first, end = bytes(tail.stamps), tail.offset, tail.offset + tail.count
-            elif rows := await self._reader.query(segments.SELECT, (stream.id, start, 1)):
+            end, id, _ = lineage.holder(stream, start) or (stop, stream.id, None)
+            tail = self._layout.tails.get(id)
+            if id == lineage.NOBODY:
+                stamps, span = segments.STAMP.pack(start, stream.created_at), range(start, end)
+            elif tail and start >= tail.offset:
+                stamps, span = bytes(tail.stamps), range(tail.offset, tail.offset + tail.count)
+            elif rows := await self._reader.query(segments.SELECT, (id, start, 1)):
                 batch = segments.to_batch(row := min(rows, key=lambda row: row[1]))
-                stamps, first, end = segments.stamps_of(row), batch.offset, batch.end
+                stamps, span = segments.stamps_of(row), range(batch.offset, batch.end)
             else:
                 break
-            if not first <= start < end:
+            if start not in span:
                 break
-            found += segments.between(stamps, start, min(stop, end))
+            end = min(stop, end, span.stop)
+            found += segments.between(stamps, start, end)
             start = end
         return found
 

@@ -1,0 +1,1 @@
+"""The Durable Streams protocol: the same streams, over plain HTTP and server-sent events."""

@@ -1,0 +1,56 @@
+"""Taking in the body of a request, within bounds for it and for all that are under way."""
+
+from http import HTTPStatus
+from typing import Final
+
+from starlette.types import Receive
+
+from trilane_protocol.errors import Code, Refusal
+from trilane_protocol.limits import MAX_MESSAGE_BYTES
+from trilane_store.committer import Committer
+
+from ..session import MAX_SERVER_PENDING_BYTES
+from .failures import Failure
+from .parsing import Headers
+
+#: A body up to this size is never refused for what others are sending.
+_SMALL_BYTES: Final = 16 << 10
+
+
+def _too_large() -> Refusal:
+    return Refusal(Code.TOO_LARGE, f"a body is at most {MAX_MESSAGE_BYTES} bytes; send it in parts")
+
+
+class Bodies:
+    def __init__(self, committer: Committer) -> None:
+        self._committer = committer
+        self._arriving = 0
+
+    async def take(self, headers: Headers, receive: Receive) -> bytes:
+        if int(headers.get(b"content-length", 0)) > MAX_MESSAGE_BYTES:
+            raise _too_large()
+        coded = headers.get(b"content-encoding", b"identity").lower() != b"identity"
+        if coded or headers.get(b"transfer-encoding", b"chunked").lower() != b"chunked":
+            message = "send the body uncompressed"
+            raise Failure(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, Code.UNSUPPORTED, message)
+        parts: list[bytes] = []
+        size = 0
+        try:
+            while (event := await receive())["type"] == "http.request":
+                parts.append(part := event["body"])
+                size += len(part)
+                self._arriving += len(part)
+                if size > _SMALL_BYTES:
+                    self._check_room(size)
+                if not event["more_body"]:
+                    return b"".join(parts)
+        finally:
+            self._arriving -= size
+        raise Refusal(Code.INVALID, "the body was cut short")
+
+    def _check_room(self, size: int) -> None:
+        if size > MAX_MESSAGE_BYTES:
+            raise _too_large()
+        # Sockets that are paused keep the committer at its bound, and must not keep these out.
+        if self._arriving + self._committer.pending_bytes > 2 * MAX_SERVER_PENDING_BYTES:
+            raise Refusal(Code.LIMIT, "too much is waiting for the disk; try again")

@@ -1,0 +1,82 @@
+"""What a fork has inherited. Those chunks are stored once, under the stream that wrote them."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Final, NamedTuple
+
+from msgspec import msgpack
+
+from .model import Stream
+
+#: Stands for the owner of chunks that were erased through the fork.
+NOBODY: Final = 0
+
+
+class Share(NamedTuple):
+    """Each begins where the one before it stops, and the first at offset 0."""
+
+    stop: int
+    #: The id and epoch of the stream that has the chunks.
+    owner: int
+    epoch: int
+
+
+_decode: Final = lru_cache(maxsize=256)(msgpack.Decoder(tuple[Share, ...]).decode)
+
+
+def shares(stream: Stream) -> tuple[Share, ...]:
+    return _decode(stream.inherited) if stream.inherited else ()
+
+
+def _packed(found: Iterable[Share]) -> bytes:
+    merged: list[Share] = []
+    for share in found:
+        if merged and merged[-1][1:] == share[1:]:
+            merged.pop()
+        merged.append(share)
+    return msgpack.encode(merged) if merged else b""
+
+
+def spans(stream: Stream) -> list[tuple[int, Share]]:
+    """Each share with its start."""
+    found = shares(stream)
+    return list(zip([0, *(share.stop for share in found)], found, strict=False))
+
+
+def own_from(stream: Stream) -> int:
+    return shares(stream)[-1].stop if stream.inherited else 0
+
+
+def holder(stream: Stream, offset: int) -> Share | None:
+    """The share that a chunk is in, unless it is the stream's own."""
+    return next((share for share in shares(stream) if offset < share.stop), None)
+
+
+def epoch_at(stream: Stream, offset: int) -> int:
+    """Names the history that leads up to an offset. Up to where they part, a fork's source's."""
+    found = holder(stream, offset - 1) if stream.inherited else None
+    return found.epoch if found else stream.epoch or 0
+
+
+def passed_on(source: Stream, offset: int) -> bytes:
+    """What a fork at that offset inherits."""
+    own = own_from(source), Share(offset, source.id, source.epoch or 0)
+    return _packed(
+        share._replace(stop=min(share.stop, offset))
+        for start, share in [*spans(source), own]
+        if start < offset
+    )
+
+
+def without(stream: Stream, start: int, stop: int) -> bytes:
+    """What it inherits once these offsets are erased."""
+    parts = []
+    for begin, share in spans(stream):
+        low, high = (min(max(edge, begin), share.stop) for edge in (start, stop))
+        if begin < low:
+            parts.append(share._replace(stop=low))
+        if low < high:
+            parts.append(Share(high, NOBODY, share.epoch))
+        if high < share.stop:
+            parts.append(share)
+    return _packed(parts)
