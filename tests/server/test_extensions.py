@@ -22,10 +22,9 @@ async def viewer(server):
 async def test_a_stream_from_open_to_ended(agent, viewer):
     opened = await agent.ask("open", stream="s", key="k", id=1)
     epoch = opened.pop("epoch")
+    assert opened.pop("contentType") == "text/plain"
     place = {"stream": "s", "incarnation": 1}
-    assert opened == {"op": "opened", **place, "seq": 0, "nextOffset": 0, "id": 1} | {
-        "contentType": "text/plain"
-    }
+    assert opened == {"op": "opened", **place, "seq": 0, "nextOffset": 0, "id": 1}
     ack = await agent.ask("produce", **place, seq=0, chunks=["a", "b"], epoch=epoch, id="two")
     assert (ack, ack.lane) == ({"op": "ack", **place, "seq": 2, "nextOffset": 2, "id": "two"}, 0)
     for _ in range(2):
@@ -40,6 +39,7 @@ async def test_a_stream_from_open_to_ended(agent, viewer):
         "gap": False,
         "offset": 0,
         "epoch": epoch,
+        "contentType": "text/plain",
         "id": 4,
     }
     messages = [await viewer.receive() for _ in range(3)]
