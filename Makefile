@@ -10,7 +10,7 @@ run: .venv/.runtime
 	@exec $(BIN)/trilane serve $(ARGS)
 
 test: .venv/.dev $(INTEROP)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

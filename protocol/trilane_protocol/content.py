@@ -1,13 +1,13 @@
 """What a chunk holds, as its stream's content type says: text, one JSON message, or base64."""
 
-import binascii
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from functools import lru_cache, partial
-from typing import Final
+from typing import Any, Final
 
 import msgspec
+import pybase64
 
 from .batches import Batch
 from .errors import Code, Refusal
@@ -33,7 +33,7 @@ _TEXT_TYPES: Final = re.compile(
 _ARRAY: Final = re.compile(rb"[ \t\r\n]*\[")
 _one: Final = msgspec.json.Decoder(msgspec.Raw).decode
 _each: Final = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_from_base64: Final = partial(binascii.a2b_base64, strict_mode=True)
+_from_base64: Final = partial(pybase64.b64decode, validate=True)
 
 
 @lru_cache(maxsize=256)
@@ -67,25 +67,31 @@ def _not_json(error: Exception, subject: str) -> Refusal:
     return Refusal(Code.INVALID, f"{subject} must be JSON, as the content type says: {cause}")
 
 
-def _messages(body: bytes) -> list[str]:
-    """An array's elements or else the one value, each as it was written."""
-    plain = _without_surrogates(body) if b"\\u" in body else body
-    found = _each(plain) if _ARRAY.match(plain) else [_one(plain)]
+def _split(text: bytes) -> list[msgspec.Raw]:
+    found = _each(text) if _ARRAY.match(text) else [_one(text)]
     if len(found) > MAX_MESSAGES:
         raise Refusal(Code.TOO_LARGE, f"an array has up to {MAX_MESSAGES} messages; split it")
-    if plain is body:
-        return [str(message, "utf-8") for message in found]
-    messages, end = [], plain.index(b"[") + 1 if _ARRAY.match(plain) else 0
-    for message in found:
-        end = plain.index(message, end) + len(message)
-        messages.append(body[end - len(message) : end].decode())
-    return messages
+    return found
+
+
+def _messages(body: bytes) -> list[str]:
+    """An array's elements or else the one value, each as it was written."""
+    found: list[Any]
+    try:
+        found = _split(body)
+    except msgspec.DecodeError:
+        plain, found = _without_surrogates(body), []
+        end = plain.index(b"[") + 1 if _ARRAY.match(plain) else 0
+        for message in _split(plain):
+            end = plain.index(message, end) + len(message)
+            found.append(body[end - len(message) : end])
+    return b"\0".join(found).decode().split("\0") if found else []  # JSON never holds a NUL.
 
 
 def to_chunk(form: Form, data: bytes | memoryview) -> str:
     """Of text or binary."""
     if form is Form.BINARY:
-        return binascii.b2a_base64(data, newline=False).decode()
+        return pybase64.b64encode_as_string(data)
     return str(data, "utf-8", "surrogateescape")
 
 
@@ -133,6 +139,13 @@ def check(content_type: str, batches: Iterable[Batch]) -> None:
         raise Refusal(Code.INVALID, message) from None
 
 
+def binary_of(batch: Batch, start: int, stop: int) -> Iterator[bytes]:
+    """Some of a binary stream's chunks. Base64 has nothing that JSON escapes, so none is parsed."""
+    quoted = batch.body.split(b",") if batch.count > 1 else [batch.body]
+    for chunk in quoted[max(start - batch.offset, 0) : stop - batch.offset]:
+        yield _from_base64(memoryview(chunk)[1:-1])
+
+
 def json_array(chunks: Iterable[str]) -> bytes:
     return b"[%b]" % json_elements(chunks)
 
@@ -147,4 +160,4 @@ def to_bytes(form: Form, chunks: Sequence[str], encoder: ByteEncoder) -> bytes:
         return encoder.encode("".join(chunks))
     if form is Form.JSON:
         return _json_text("\n".join([*chunks, ""]))
-    return b"".join(map(binascii.a2b_base64, chunks))
+    return b"".join(map(_from_base64, chunks))

@@ -45,8 +45,8 @@ class HTTPConnection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.app_state = {"connection": self}  # A route finds it in `request.state`.
-        # So that closing, which waits for all to be written, counts as a stall too.
-        transport.set_write_buffer_limits(high=0, low=0)
+        # uvloop holds back this much until the loop turns, so a head and its body are one write.
+        transport.set_write_buffer_limits(high=16 << 10, low=0)
         self._progress_at = self.loop.time()
         self._timer = self.loop.call_later(_CHECK_SECONDS, self._check)
         self._roster.arrive(transport, self._evict)
@@ -213,6 +213,7 @@ class HTTPConnection(HttpToolsProtocol):
             running and self._is_busy() and (running.response_started or not running.more_body)
         )
         if not under_way and not self.transport.is_closing():
+            self.transport.set_write_buffer_limits(high=0)  # An abort drops what is held back.
             head = f"HTTP/1.1 {status} {status.phrase}\r\nConnection: close\r\n"
             self.transport.write(f"{head}Content-Length: {len(text) + 1}\r\n\r\n{text}\n".encode())
 

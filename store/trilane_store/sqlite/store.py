@@ -315,7 +315,10 @@ class SQLiteStore(Store, RecordReader):
             rows = await self._reader.query(f"{streams.SELECT} WHERE name = ?", (name,))
             # The row is the whole truth only if no write touched the stream meanwhile.
             if name not in self._known and evictions == self._evictions:
-                return streams.from_row(rows[0]) if rows else Stream(name)
+                stream = streams.from_row(rows[0]) if rows else Stream(name)
+                if not rows or len(self._known) > len(self._layout.tails) + _SPARE_STREAMS // 2:
+                    return stream
+                self._known[name] = stream
         return self._known[name]
 
     async def streams(

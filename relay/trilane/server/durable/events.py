@@ -1,10 +1,11 @@
 """What a subscription says, as server-sent events."""
 
-import binascii
 import codecs
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Final
+
+import pybase64
 
 from trilane_protocol import content, jsontext
 from trilane_protocol.batches import Batch
@@ -59,18 +60,17 @@ def carried(text: str, exact: bool) -> str:
 @lru_cache(maxsize=8)
 def _data(batch: Batch, form: Form, base64: bool, carry: str) -> tuple[bytes, str]:
     """A data event up to its id, and what is carried over to the next."""
-    chunks = batch.chunks()
     if form is Form.JSON:
-        data = content.json_array(chunks)
+        data = content.json_array(batch.chunks())
     elif form is Form.BINARY:
-        data = content.to_bytes(form, chunks, ByteEncoder())
+        data = b"".join(content.binary_of(batch, batch.offset, batch.end))
     else:
-        text, after_cr = carry + "".join(chunks), carry == "\r"
+        text, after_cr = carry + "".join(batch.chunks()), carry == "\r"
         data, carry = _split(text, base64)
         if after_cr:
             data = data[2:] if data.startswith(b"\r\n") else data[1:]
     if base64:
-        data = binascii.b2a_base64(data, newline=False)
+        data = pybase64.b64encode(data)
     return data and b"event: data" + _lines(data), carry
 
 

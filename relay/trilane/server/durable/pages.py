@@ -70,20 +70,18 @@ class Pager:
                 self.erased.append(range(max(batch.offset, start), self.offset))
                 self._encoder = ByteEncoder()
                 continue
-            chunks = _chunks(batch, start, stop)
-            if self.form is Form.JSON:
-                parts += b"," * self._begun, content.json_elements(chunks)
+            if self.form is Form.BINARY:
+                parts += content.binary_of(batch, start, stop)
+            elif self.form is Form.JSON:
+                parts += b"," * self._begun, content.json_elements(_chunks(batch, start, stop))
             else:
-                if not self._begun and self.form is Form.TEXT:
-                    await self._find_first_half(start, chunks)
-                parts.append(content.to_bytes(self.form, chunks, self._encoder))
+                text = "".join(_chunks(batch, start, stop))
+                if not (self._begun or self.erased) and _CONTINUES.match(text):
+                    # A response that ended in half a pair has left it for this one.
+                    self._encoder.encode((await text_before(self._hub, self._stream, start))[-1:])
+                parts.append(self._encoder.encode(text))
             self._begun = True
         return b"".join(parts)
-
-    async def _find_first_half(self, offset: int, chunks: Sequence[str]) -> None:
-        """A response that ended in half a pair has left it for this one."""
-        if not self.erased and _CONTINUES.match(next(filter(None, chunks), "")):
-            self._encoder.encode((await text_before(self._hub, self._stream, offset))[-1:])
 
     def last(self) -> bytes:
         """At the head of a closed stream."""
