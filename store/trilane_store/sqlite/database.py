@@ -68,6 +68,16 @@ def translate(error: sqlite3.Error) -> StoreError:
 
 
 @contextmanager
+def translating() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise translate(error) from error
+    except UnicodeDecodeError as error:
+        raise Damaged("the schema is unreadable") from error
+
+
+@contextmanager
 def naming(name: object, advice: str = "") -> Iterator[None]:
     """Turn what SQLite raises into our errors, and make damage name its file."""
     try:
@@ -162,17 +172,14 @@ class Database(aiosqlite.Connection):
             raise
         return database
 
-    async def _call(self, function: Callable[..., T], *arguments: object) -> T:
-        try:
+    async def call(self, function: Callable[..., T], *arguments: object) -> T:
+        """The function is given the connection first."""
+        with translating():
             result: T = await self._execute(function, self._conn, *arguments)  # type: ignore[no-untyped-call]
-        except sqlite3.Error as error:
-            raise translate(error) from error
-        except UnicodeDecodeError as error:
-            raise Damaged("the schema is unreadable") from error
         return result
 
     async def query(self, sql: str, parameters: Sequence[Any] = ()) -> Sequence[Row]:
-        return await self._call(_query, sql, parameters)
+        return await self.call(_query, sql, parameters)
 
     async def query_for(self, template: str, keys: Sequence[Row]) -> list[Row]:
         rows: list[Row] = []
@@ -182,7 +189,7 @@ class Database(aiosqlite.Connection):
 
     async def shrink(self, spare: int, step: int) -> bool:
         """Give back up to ``step`` free pages beyond ``spare``, and say whether there are more."""
-        return await self._call(_shrink, spare, step)
+        return await self.call(_shrink, spare, step)
 
     async def checkpoint(self) -> bool:
         """Fold the log into the database, sync both, and say whether no reader was in the way."""
@@ -215,6 +222,6 @@ class Database(aiosqlite.Connection):
             # would sit idle until the loop did. Stand still until the thread needs it no more.
             at_disk = threading.Event()
             asyncio.get_running_loop().call_soon(at_disk.wait, _HANDOVER_SECONDS)
-            await self._call(_commit, statements, at_disk)
+            await self.call(_commit, statements, at_disk)
         else:
-            await self._call(_commit, statements, None)
+            await self.call(_commit, statements, None)

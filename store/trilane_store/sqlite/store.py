@@ -30,6 +30,7 @@ from .committed import Committed
 from .database import Database, Statement, naming, page
 from .layout import MAX_JOURNAL_BYTES, Layout, Plan
 from .lock import Lock
+from .readings import Readings
 from .records import RecordReader
 from .still import StillFile
 
@@ -89,14 +90,15 @@ class SQLiteStore(Store, RecordReader):
     ) -> None:
         """Use ``open``."""
         Store.__init__(self)
-        RecordReader.__init__(self, reader.query)
+        self._reader = Readings(reader)
+        resources.push_async_callback(self._reader.close)
+        RecordReader.__init__(self, self._reader.query)
         self._committed = committed
         self._resources = resources
         self._lock = lock
         self._file = file
         #: Whoever changes the database holds it.
         self._turn = asyncio.Lock()
-        self._reader = reader
         self._writer = writer
         #: The committed state of every stream with a tail or a write under way, and of some more.
         self._known = known
