@@ -25,12 +25,16 @@ class Form(Enum):
 PIECE_BYTES: Final = 256 << 10
 MOST_PIECES: Final = MAX_MESSAGE_BYTES // PIECE_BYTES + 1
 MAX_MESSAGES: Final = 100_000
+#: Messages can be counted only once they are all in memory, but commas at once.
+MAX_COMMAS: Final = 1_000_000
 
 _TEXT_TYPES: Final = re.compile(
     r"text/.+|.+\+(json|xml|yaml)|application/(x-)?"
     r"(ndjson|jsonl|jsonlines|json-seq|xml|yaml|toml|javascript|asciicast|www-form-urlencoded)"
 )
 _ARRAY: Final = re.compile(rb"[ \t\r\n]*\[")
+#: In JSON a line break can only be white space, and a NUL cannot be at all.
+_ON_ONE_LINE: Final = bytes.maketrans(b"\r\n\0", b"  \n")
 _one: Final = msgspec.json.Decoder(msgspec.Raw).decode
 _each: Final = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _from_base64: Final = partial(pybase64.b64decode, validate=True)
@@ -76,6 +80,8 @@ def _split(text: bytes) -> list[msgspec.Raw]:
 
 def _messages(body: bytes) -> list[str]:
     """An array's elements or else the one value, each as it was written."""
+    if len(body) > MAX_COMMAS and body.count(b",") > MAX_COMMAS:
+        raise Refusal(Code.TOO_LARGE, f"a JSON body has up to {MAX_COMMAS} commas; split it")
     found: list[Any]
     try:
         found = _split(body)
@@ -155,9 +161,9 @@ def json_elements(chunks: Iterable[str]) -> bytes:
 
 
 def to_bytes(form: Form, chunks: Sequence[str], encoder: ByteEncoder) -> bytes:
-    """What was written. Each JSON message is followed by a newline."""
+    """What was written. Each JSON message is a line."""
     if form is Form.TEXT:
         return encoder.encode("".join(chunks))
     if form is Form.JSON:
-        return _json_text("\n".join([*chunks, ""]))
+        return _json_text("\0".join([*chunks, ""])).translate(_ON_ONE_LINE)
     return b"".join(map(_from_base64, chunks))

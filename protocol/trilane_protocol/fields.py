@@ -20,7 +20,8 @@ Payload = dict[str, Any]
 RequestId = int | str | None
 
 _NOT_IN_NAMES = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_MEDIA_TYPE = re.compile(r"[\w.+-]{1,127}/[\w.+-]{1,127}( *;[ -~]{0,255})?", re.ASCII)
+# After a comma, a browser would take another type.
+_MEDIA_TYPE = re.compile(r"[\w.+-]{1,127}/[\w.+-]{1,127}( *;[ -+\--~]{0,255})?", re.ASCII)
 
 
 def invalid(key: str, expected: str) -> Refusal:

@@ -6,10 +6,15 @@ from typing import Final, NamedTuple
 
 from msgspec import msgpack
 
+from trilane_protocol.limits import MAX_INTEGER
+
 from .model import Stream
 
-#: Stands for the owner of chunks that were erased through the fork.
-NOBODY: Final = 0
+#: The records of forks, by ``fork_key``.
+FORKS: Final = "forks"
+
+#: Offsets, from one up to another.
+Span = tuple[int, int]
 
 
 class Share(NamedTuple):
@@ -19,9 +24,16 @@ class Share(NamedTuple):
     #: The id and epoch of the stream that has the chunks.
     owner: int
     epoch: int
+    #: Whether they were erased from the fork, which need not mean from their owner.
+    erased: bool = False
 
 
 _decode: Final = lru_cache(maxsize=256)(msgpack.Decoder(tuple[Share, ...]).decode)
+_decode_pins: Final = msgpack.Decoder(list[Span]).decode
+
+
+def fork_key(source_id: int, name: str) -> str:
+    return f"{source_id}\n{name}"
 
 
 def shares(stream: Stream) -> tuple[Share, ...]:
@@ -76,7 +88,38 @@ def without(stream: Stream, start: int, stop: int) -> bytes:
         if begin < low:
             parts.append(share._replace(stop=low))
         if low < high:
-            parts.append(Share(high, NOBODY, share.epoch))
+            parts.append(share._replace(stop=high, erased=True))
         if high < share.stop:
             parts.append(share)
     return _packed(parts)
+
+
+def pinned(stream: Stream) -> list[Span]:
+    return _decode_pins(stream.pinned) if stream.pinned else []
+
+
+def joined(found: Iterable[Span]) -> list[Span]:
+    """In order, and none touching the next."""
+    whole: list[Span] = []
+    for start, stop in sorted(span for span in found if span[0] < span[1]):
+        if whole and start <= whole[-1][1]:
+            start, stop = whole[-1][0], max(stop, whole.pop()[1])
+        whole.append((start, stop))
+    return whole
+
+
+def pins(found: Iterable[Span]) -> bytes:
+    return msgpack.encode(whole) if (whole := joined(found)) else b""
+
+
+def needs(fork: Stream) -> list[Span]:
+    """What of its source it may read, or its own forks may."""
+    shown = fork.first_offset, fork.next_offset
+    return joined((start, min(stop, own_from(fork))) for start, stop in [shown, *pinned(fork)])
+
+
+def unwanted(stream: Stream) -> list[Span]:
+    """The offsets that neither it nor a fork of it can read any more."""
+    end = stream.first_offset if stream.epoch else MAX_INTEGER
+    edges = [0, *(min(edge, end) for span in pinned(stream) for edge in span), end]
+    return joined(zip(edges[::2], edges[1::2], strict=True))

@@ -62,9 +62,9 @@ class Stream(Struct, frozen=True, gc=False):
     #: For a fork: the stream that it was made from, and what ``lineage`` reads.
     source: str | None = None
     inherited: bytes = b""
-    #: How many forks it has, and the offset before which they may need its chunks.
+    #: How many forks it has, and for ``lineage`` the offsets that they may need.
     forks: int = 0
-    pinned: int = 0
+    pinned: bytes = b""
 
     @property
     def is_remnant(self) -> bool:

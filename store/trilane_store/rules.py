@@ -16,6 +16,7 @@ from trilane_protocol.limits import MAX_INTEGER
 from trilane_protocol.requests import Checkpoint, End, Open, Produce
 from trilane_protocol.states import DEFAULT_CONTENT_TYPE, ENDINGS, Lifecycle, Status
 
+from . import lineage
 from .model import Stream
 
 _ABANDONED: Final = Status.ABANDONED
@@ -215,7 +216,7 @@ def close_for_good(stream: Stream, now: int) -> Stream:
 def check_name_is_free(stream: Stream) -> None:
     if stream.is_remnant:
         message = "a stream of this name was deleted, and the name is taken until its forks are too"
-        raise Refusal(Code.CONFLICT, message)
+        raise Refusal(Code.CONFLICT, f"{message}, and theirs; `trilane ls --json` has forkedFrom")
 
 
 def check_exists(stream: Stream) -> None:
@@ -246,17 +247,18 @@ def _deleted(stream: Stream) -> Stream:
     left = Stream(stream.name, id=stream.id, revision=stream.revision + 1)
     if not stream.forks:
         return left
-    kept = {"source": stream.source, "forks": stream.forks, "pinned": stream.pinned}
+    kept = {field: getattr(stream, field) for field in ("source", "inherited", "forks", "pinned")}
     return replace(left, seq=stream.stored_end, **kept)
 
 
-def gain_fork(stream: Stream, offset: int) -> Stream:
-    return stream.revised(forks=stream.forks + 1, pinned=max(stream.pinned, offset))
+def gain_fork(stream: Stream, needs: list[lineage.Span]) -> Stream:
+    pinned = lineage.pins([*lineage.pinned(stream), *needs])
+    return stream.revised(forks=stream.forks + 1, pinned=pinned)
 
 
 def lose_fork(stream: Stream) -> Stream:
     """A remnant goes with its last."""
     if stream.forks > 1:
         return stream.revised(forks=stream.forks - 1)
-    after = stream.revised(forks=0, pinned=0)
+    after = stream.revised(forks=0, pinned=b"")
     return _deleted(after) if stream.is_remnant else after

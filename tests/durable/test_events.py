@@ -133,8 +133,8 @@ async def test_a_reader_gets_nothing_once_its_token_is_revoked(server, http, rel
     assert "secret" not in answer.text
 
 
-@pytest.mark.parametrize("then", ["reads", "stop"])
-async def test_a_reader_that_stalls_holds_little_and_loses_nothing(server, http, then):
+@pytest.mark.parametrize("then", ["reads", "stop", "stays"])
+async def test_a_reader_that_stalls_holds_little_and_loses_nothing(server, http, clock, then):
     await http.put("s", headers=TEXT)
     chunks = [chunk.strip() for chunk in numbered(2000, size=10_000)]
     loop = asyncio.get_running_loop()
@@ -148,6 +148,9 @@ async def test_a_reader_that_stalls_holds_little_and_loses_nothing(server, http,
         assert 0 < max(t.get_write_buffer_size() for t in server.roster.admitted) < 200_000
         if then == "stop":
             await server.restart()
+        if then == "stays":
+            await clock.advance(50)
+            assert not server.services.hub.is_followed("s")
         slow.setblocking(False)
         received = bytearray()
         while then == "reads" and (data := await loop.sock_recv(slow, 1 << 20)):
@@ -166,3 +169,29 @@ async def test_stopping_ends_the_events_cleanly_and_not_as_closed(process):
             assert await asyncio.to_thread(process.stop) == 0
             assert await listed(events) == []
     assert "cut off" not in process.log
+
+
+async def test_a_token_that_is_revoked_while_its_request_waits_gets_no_events(server, http, relay):
+    await http.put("s", headers=TEXT | {"Stream-TTL": "60"})
+    key = await relay.tokens.signing_key()
+    token = trilane.mint_token(key, subject="bob", prefixes=["s"], rights=["read"])
+    committer = server.services.committer
+    server.disk.ready.clear()
+    revoking = asyncio.create_task(relay.tokens.revoke_subject("bob"))
+    await until(lambda: committer.pending_bytes)
+    before = committer.pending_bytes
+    async with streams_client(server.url, token) as bob:
+        asking = asyncio.create_task(bob.get("s?offset=-1&live=sse"))
+        await until(lambda: committer.pending_bytes > before)
+        server.disk.ready.set()
+        assert (await asking).status_code == 401
+    await revoking
+
+
+async def test_a_trimmed_start_and_a_character_that_never_ends_are_told(http, relay):
+    await http.put("s", content="gone", headers=TEXT)
+    await http.post("s", content=b"abc\xe2\x82", headers=TEXT | CLOSE)
+    await relay.trim("s", 1)
+    async with follow(http, "s") as events:
+        told = [(event.name, event.data) async for event in events if event.name != "control"]
+    assert told == [("trimmed", '{"offset":1}'), ("data", "abc"), ("data", "\ufffd")]

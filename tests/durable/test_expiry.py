@@ -1,7 +1,10 @@
+import asyncio
+import contextlib
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support.clock import until
 from tests.support.http import TEXT, follow
 from tests.support.reading import becomes, status
 from trilane.coordination.deletion import LEFTOVERS, WRITERS
@@ -24,7 +27,7 @@ async def test_each_use_puts_the_end_off_also_across_a_crash(server, http, clock
     await clock.advance(55)
     assert await status(server, "s") == "open"
     await clock.advance(15)
-    assert await status(server, "s") == "absent"
+    await becomes_absent(server, clock)
 
 
 async def test_most_reads_write_nothing_and_none_needs_to(server, http, clock):
@@ -41,14 +44,30 @@ async def test_most_reads_write_nothing_and_none_needs_to(server, http, clock):
     assert (await http.get("s")).status_code == 404
 
 
-async def test_a_stream_that_is_followed_stays_and_then_has_its_whole_ttl(server, http, clock):
+@pytest.mark.parametrize("seconds", [50, 190])
+@pytest.mark.parametrize("way", ["events", "subscription", "crash"])
+async def test_a_stream_that_was_followed_has_its_whole_ttl(server, http, clock, way, seconds):
     await http.put("s", headers=MINUTE)
-    async with follow(http, "s") as events:
-        await anext(events)
-        await clock.advance(190)
-    await clock.advance(55)
+    async with contextlib.AsyncExitStack() as stack:
+        if way == "events":
+            await anext(await stack.enter_async_context(follow(http, "s")))
+        else:
+            await (await server.wire()).ask("subscribe", stream="s")
+        for _ in range(seconds):
+            await clock.advance(1)
+            await server.services.committer.settled()
+    await (server.crash() if way == "crash" else asyncio.sleep(0, server.drop_clients()))
+    await until(lambda: not server.services.hub.is_followed("s"))
+    await clock.advance(58)
     assert await status(server, "s") == "open"
-    await clock.advance(15)
+    await clock.advance(12)
+    await becomes_absent(server, clock)
+
+
+async def becomes_absent(server, clock):
+    for _ in range(3):
+        await server.services.committer.settled()
+        await clock.advance(0.1)
     assert await status(server, "s") == "absent"
 
 

@@ -12,8 +12,10 @@ from tests.support.processes import succeeds
 from tests.support.reading import files_with, listed, texts
 from tests.support.stores import contents, tidy
 from tests.support.wire import numbered
+from trilane.coordination import forks
 from trilane_store.sqlite.audit import audit
 from trilane_store.sqlite.folder import DATABASE
+from trilane_store.sqlite.salvage import salvage
 
 _SIZE = """SELECT total(size) FROM segments
     WHERE stream NOT IN (SELECT id FROM streams WHERE name = '$erasures')"""
@@ -33,7 +35,10 @@ def query(server, sql):
         return database.execute(sql).fetchall()
 
 
-async def stored_bytes(server):
+async def stored_bytes(server, clock):
+    while await server.services.store.records(forks.REVIEWS, "", "", 1):
+        await clock.advance(1)
+        await server.services.committer.settled()
     await tidy(server.services.store)
     server.drop_clients()
     await server.stop()
@@ -58,25 +63,27 @@ async def test_a_fork_has_its_sources_offsets_and_is_a_stream_like_any(http, rel
     assert (await fork(http, "b", "a", 0)).status_code == 409
 
 
-async def test_chunks_are_stored_once_and_only_for_as_long_as_a_fork_needs_them(server, http):
+async def test_chunks_are_stored_once_and_only_for_as_long_as_a_fork_needs_them(
+    server, http, clock
+):
     chunks = numbered(400, size=10_000)
     await (await server.wire()).fill("a", chunks)
     await fork(http, "b", "a", 100)
     await fork(http, "c", "b")
-    assert 4_000_000 < await stored_bytes(server) < 4_100_000
+    assert 4_000_000 < await stored_bytes(server, clock) < 4_100_000
     async with server.relay() as relay:
         await relay.trim("a", 300)
-    assert 2_000_000 < await stored_bytes(server) < 2_200_000
+    assert 2_000_000 < await stored_bytes(server, clock) < 2_200_000
     for name in "ab":
         await http.delete(name)
-    assert 1_000_000 < await stored_bytes(server) < 1_100_000
+    assert 1_000_000 < await stored_bytes(server, clock) < 1_100_000
     async with server.relay() as relay:
         assert await texts(relay, "c") == chunks[:100]
         assert [info.stream for info in await listed(relay.streams())] == ["c"]
         with pytest.raises(trilane.Refused, match="until its forks"):
             await relay.produce("a").open()
         await relay.delete("c")
-    assert await stored_bytes(server) == 0
+    assert await stored_bytes(server, clock) == 0
     assert (await http.put("a")).status_code == 201
 
 
@@ -93,7 +100,7 @@ async def test_an_erasure_reaches_forks_of_forks_and_their_parts(server, http, r
         known = {"If-None-Match": (await http.get("less")).headers["etag"]}
         for name in ("a", "b") * deleted:
             await http.delete(name)
-        assert await relay.erase("a", start=1, to=1, reason="r") == range(1, 2)
+        assert (await relay.erase("a", start=1, to=1, reason="r")).offsets == range(1, 2)
         assert files_with(server.settings.data, "SECRET") == []
         assert await texts(relay, "less") == ["open "]
     answer = await http.get("less", headers=known)
@@ -175,7 +182,7 @@ async def test_what_a_deleted_source_has_lost_is_named_for_its_fork(server, http
 
 
 @pytest.mark.parametrize("seed", range(4))
-async def test_random_families_agree_with_copies(server, http, seed):
+async def test_random_families_agree_with_copies(server, http, clock, seed):
     """By name, the model has the first offset, and for each chunk its text and its holders."""
     rng, model = random.Random(seed), {}
     async with server.relay() as relay:
@@ -209,13 +216,88 @@ async def test_random_families_agree_with_copies(server, http, seed):
                 del model[name]
             elif action == 5:
                 await server.restart()
+            if rng.random() < 0.2:
+                await clock.advance(1)
             await tidy(store := server.services.store)
             for name, (first, chunks) in model.items():
                 assert await contents(store, name, first) == [text for text, _ in chunks[first:]]
-    await stored_bytes(server)
+    await stored_bytes(server, clock)
     for name in model:
         await http.delete(name)
-    assert await stored_bytes(server) == 0
+    assert await stored_bytes(server, clock) == 0
     await server.stop()
     assert query(server, "SELECT name FROM streams WHERE name != '$erasures'") == []
     assert query(server, "SELECT id FROM records WHERE collection = 'forks'") == []
+
+
+async def test_a_source_keeps_only_what_its_forks_still_need(server, http, clock):
+    await (await server.wire()).fill("a", numbered(400, size=10_000))
+    for name, offset in (("early", 10), ("passing", 400), ("late", 400)):
+        await fork(http, name, "a", offset)
+    await fork(http, "last", "late")
+    async with server.relay() as relay:
+        await relay.trim("last", 380)
+        for name in ("passing", "late", "a"):
+            await relay.delete(name)
+    assert 300_000 < await stored_bytes(server, clock) < 450_000
+    assert [len((await http.get(name)).text) for name in ("early", "last")] == [100_000, 200_000]
+
+
+@pytest.mark.parametrize("window", [{"bytes": 100_000}, {"age": 100}])
+async def test_a_window_counts_what_a_fork_has_inherited(server, http, clock, window):
+    await (await server.wire()).fill("a", numbered(100, size=10_000))
+    server.drop_clients()
+    await clock.advance(200, step=50)
+    await fork(http, "b", "a")
+    await http.post("b", content="own", headers=TEXT)
+    async with server.relay() as relay:
+        await relay.retention.set("b", **window)
+        while not (first := (await relay.describe("b")).first_offset):
+            await clock.advance(1)
+    assert first == 100 if "age" in window else 80 <= first <= 90
+
+
+async def test_an_erasure_names_the_sources_that_still_store_the_chunks(http, relay):
+    await http.put("a", content="one", headers=TEXT)
+    await fork(http, "b", "a")
+    await http.post("b", content="two", headers=TEXT)
+    await fork(http, "c", "b")
+    await fork(http, "d", "b")
+    await fork(http, "part", "b", 0, beyond=2)
+    await http.delete("b")
+    assert (await relay.erase("c", reason="r")).kept_in == ["b", "a"]
+    assert (await relay.erase("part", reason="r")).kept_in == ["a"]
+    assert (await relay.erase("b", reason="r")).kept_in == ["a"]
+    assert (await relay.erase("d", reason="r")).kept_in == []
+
+
+@pytest.mark.parametrize("lost", "abc")
+async def test_a_salvage_that_loses_one_of_a_family_leaves_the_rest_sound(
+    server, http, clock, lost
+):
+    await http.put("a", content="1", headers=TEXT)
+    for source, name in ("ab", "bc"):
+        await fork(http, name, source)
+        await http.post(name, content=name, headers=TEXT)
+    await http.delete("a")
+    await server.stop()
+    with closing(sqlite3.connect(server.settings.data / DATABASE)) as database, database:
+        database.execute("UPDATE streams SET checksum = 1 WHERE name = ?", (lost,))
+    report = salvage(server.settings.data, new := server.settings.data / "new", lambda *_: None)
+    assert not [fault for fault in report.faults if "are lost" in fault]
+    await server.start(data=new)
+    async with server.relay() as relay:
+        for info in await listed(relay.streams("lost+found/")):
+            await relay.delete(info.stream)
+    await stored_bytes(server, clock)
+    for name, text in {"b": "1b", "c": "1bc"}.items():
+        assert name == lost or (await http.get(name)).text == text
+        await http.delete(name)
+    assert await stored_bytes(server, clock) == 0
+    assert (await http.put("a")).status_code == 201
+
+
+async def test_a_chain_has_a_limit(http, monkeypatch):
+    monkeypatch.setattr(forks, "MAX_DEPTH", 2)
+    await http.put("0")
+    assert [(await fork(http, f"{n + 1}", f"{n}")).status_code for n in range(3)] == [201, 201, 400]

@@ -77,7 +77,10 @@ async def test_json_messages_are_chunks_as_they_were_written(process):
                 await out.write('{"half": ')
         assert (await http.get("s")).text == f'[{",".join(messages)},"\\ude00"]'
     assert succeeds("tail", "s", "--last", "2").stdout.decode() == f'{messages[4]}\n"\\ude00"\n'
-    assert "in a JSON stream" in fails("pipe", "s", input=b"text")
+    lines = succeeds("export", "s").stdout
+    assert "content type is application/json" in fails("run", "--stream", "s", "true")
+    succeeds("pipe", "s", input=b"\xef\xbb\xbf" + lines.replace(b"\n", b"\r\n\n"))
+    assert (lines.count(b"\n"), succeeds("export", "s").stdout) == (6, lines * 2)
 
 
 @pytest.mark.parametrize(("kind", "good"), [(JSON, "{}"), (BINARY, "AAE=")])

@@ -9,8 +9,9 @@ import httpx
 import pytest
 
 from tests.support.clock import until
-from tests.support.http import JSON, TEXT, metrics, streams_client
+from tests.support.http import JSON, TEXT, get, metrics, streams_client
 from tests.support.reading import texts
+from tests.support.server import TOKEN
 from trilane.server import roster
 from trilane.server.durable import bodies
 from trilane_protocol.limits import MAX_MESSAGE_BYTES
@@ -119,6 +120,11 @@ async def _endless():
         ("POST", "j", JSON, b"[" * 100_000, 413, "nested too deeply"),
         ("POST", "j", JSON, b"[%b1]" % (b"1," * 100_000), 413, "up to 100000 messages"),
         ("POST", "j", JSON, b'[1,"%b"]' % (b"x" * (1 << 20)), 413, "a chunk is at most"),
+        ("POST", "j", JSON, b"[[%b1]]" % (b"1," * 1_000_001), 413, "1000000 commas"),
+        ("POST", "s", JSON, b"not JSON", 409, "text/plain"),
+        ("POST", "n", JSON, b"[]", 404, "no such stream"),
+        ("PUT", "n", JSON, b"not JSON", 400, "must be JSON"),
+        ("PUT", "n", {"Content-Type": "text/plain;a=b, text/html"}, b"", 400, "media type"),
         ("PUT", "n", {"Content-Type": "nonsense"}, b"", 400, "media type"),
         ("PUT", "n", {"Stream-TTL": "9" * 15}, b"", 400, "Stream-TTL"),
         ("PUT", "n", {"Stream-Expires-At": "2099-01-01T00:00:00"}, b"", 400, "its zone"),
@@ -214,3 +220,24 @@ async def test_producers_that_retry_through_kills_lose_and_double_nothing(proces
         text = (await http.get("s")).text
     for name in "abcd":
         assert re.findall(rf"{name}(\d+) ", text) == list(map(str, range(150)))
+
+
+@pytest.mark.usefixtures("stream")
+async def test_a_write_is_answered_after_its_sender_has_closed_its_half(server):
+    async with connected(server) as (reader, writer):
+        writer.write(post(server, b"x").replace(b"Length: ", b"Length: " + b"0" * 5000))
+        writer.write_eof()
+        assert (await reader.read()).startswith(b"HTTP/1.1 204")
+
+
+@pytest.mark.parametrize(("size", "token", "code"), [(9 << 20, TOKEN, 413), (4 << 20, "no", 401)])
+async def test_a_refusal_reaches_a_client_that_closes_after_each_request(server, size, token, code):
+    url = f"{server.url}/v1/stream/s"
+    assert (await get(url, token, TEXT, bytes(size))).status == code
+
+
+async def test_http_1_0_is_refused_what_it_could_not_tell_from_a_part(server, http):
+    await http.put("s", content=bytes(3 << 20))
+    async with connected(server) as (reader, writer):
+        writer.write(f"GET /v1/stream/s?token={TOKEN} HTTP/1.0\r\n\r\n".encode())
+        assert await status(reader) == 505

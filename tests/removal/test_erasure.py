@@ -43,7 +43,7 @@ async def test_the_content_is_in_no_file_and_no_ring(server, relay, count, size,
     assert files_with(server.settings.data, "SECRET")
 
     place = {} if whole else {"start": start, "to": stop - 1}
-    assert await relay.erase("s", reason="a leaked key", **place) == range(start, stop)
+    assert (await relay.erase("s", reason="a leaked key", **place)).offsets == range(start, stop)
     assert files_with(server.settings.data, "SECRET") == []
     await wire.produce("s", [chunks[-1], "later"], seq=count - 1)
     viewer = relay.subscribe("s", follow=False)

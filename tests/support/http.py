@@ -25,19 +25,20 @@ class Answer(NamedTuple):
         return self.body.decode()
 
 
-def _get(url, headers):
+def _get(url, headers, body):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        response = opener.open(urllib.request.Request(url, headers=headers), timeout=60)
+        response = opener.open(urllib.request.Request(url, body, headers), timeout=60)
     except urllib.error.HTTPError as error:
         response = error
     with response:
         return Answer(response.status, response.read(), response.headers)
 
 
-async def get(url, token=None, headers=()):
+async def get(url, token=None, headers=(), body=None):
+    """Or with a body, POST."""
     bearer = {"Authorization": f"Bearer {token}"} if token else {}
-    return await asyncio.to_thread(_get, url, bearer | dict(headers))
+    return await asyncio.to_thread(_get, url, bearer | dict(headers), body)
 
 
 async def metrics(server):

@@ -1,14 +1,12 @@
 """``trilane trim``, ``rm``, ``erase`` and ``retention``."""
 
-import contextlib
 import math
 import os
 from typing import Any
 
 import click
 
-from .. import blocking
-from ..client.errors import NotFound, Refused
+from ..client.errors import Refused
 from ..stdio import STDIN, say
 from .options import QUICK, Count, Seconds, Size, client_options, connect, json_option
 from .output import json_lines, table
@@ -79,21 +77,14 @@ def erase(
     with connect(**where) as relay:
         if blob:
             relay.blobs.erase(name, reason=reason)
-        elif offsets := relay.erase(name, reason=reason, start=start, to=to):
-            say(f"erased offsets {offsets[0]} to {offsets[-1]} of stream {name!r}")
-            _say_what_the_source_keeps(relay, name, offsets)
-        else:
-            say(f"stream {name!r} has no chunks")
-
-
-def _say_what_the_source_keeps(relay: blocking.Relay, name: str, offsets: range) -> None:
-    with contextlib.suppress(NotFound):
-        info = relay.describe(name)
-        if info.fork_offset is not None and offsets.start < info.fork_offset:
-            say(
-                f"those before {info.fork_offset} came from stream {info.forked_from!r}, which "
-                "still has them; erase them there too, even if it was deleted"
-            )
+            return
+        offsets, kept_in = relay.erase(name, reason=reason, start=start, to=to)
+    if offsets:
+        say(f"erased offsets {offsets[0]} to {offsets[-1]} of stream {name!r}")
+    else:
+        say(f"stream {name!r} has no chunks")
+    for source in kept_in:
+        say(f"some came from stream {source!r}; erase them there too, even if it was deleted")
 
 
 @click.group()

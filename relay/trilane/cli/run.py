@@ -16,8 +16,7 @@ from typing import Final
 
 import click
 
-from trilane_protocol.content import form_of, to_bytes
-from trilane_protocol.states import Status
+from trilane_protocol.states import DEFAULT_CONTENT_TYPE, Status
 from trilane_protocol.text import ByteEncoder
 
 from .. import blocking
@@ -71,8 +70,7 @@ class _Upload(threading.Thread):
             self.answered.set()
             if self.running and not isinstance(error, Cancelled):
                 say(f"{error.args[0]}; the command runs on, and is no longer relayed")
-            form, encoder = form_of(self._producer.content_type), ByteEncoder()
-            self._keep(to_bytes(form, error.unconfirmed, encoder) + encoder.encode("", final=True))
+            self._keep(ByteEncoder().encode("".join(error.unconfirmed), final=True))
         finally:
             self.done.set()
 
@@ -176,6 +174,7 @@ def run(
         running = Command(command, spool, remote, masker, environment)
         producer = relay.produce(
             name,
+            content_type=DEFAULT_CONTENT_TYPE,
             meta={"terminal": dict(zip(("rows", "columns"), console.size(), strict=True))},
             lifecycle="ephemeral" if ephemeral else None,
             input=allow_input,

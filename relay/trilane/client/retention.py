@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from .calls import Caller
 from .leases import new_token
-from .values import Window
+from .values import Erased, Window
 
 
 class Removing(Caller):
@@ -21,14 +21,14 @@ class Removing(Caller):
 
     async def erase(
         self, stream: str, *, reason: str, start: int | None = None, to: int | None = None
-    ) -> range:
+    ) -> Erased:
         """Remove the chunks from ``start`` through ``to``, by default all, and keep their offsets.
 
-        Returns those offsets, once the content is in none of the server's files.
+        Returns once the content is in none of the server's files, unless this is a fork.
         """
         place = {"stream": stream, "from": start, "to": to}
         reply = await self._wait("erase", None, key=new_token(), reason=reason, **place)
-        return range(reply["offset"], reply["offset"] + reply["count"])
+        return Erased(range(reply["offset"], reply["offset"] + reply["count"]), reply["keptIn"])
 
 
 class Retention(Caller):

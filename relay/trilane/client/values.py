@@ -164,3 +164,9 @@ class Window(NamedTuple):
     prefix: str | None
     age: float | None
     bytes: int | None
+
+
+class Erased(NamedTuple):
+    offsets: range
+    #: If the stream is a fork: the sources that still store some of those chunks.
+    kept_in: list[str]

@@ -16,7 +16,18 @@ from trilane_store.operations import Outcome, Procedure
 from trilane_store.view import View
 
 from ..access import keys
-from . import commits, deletion, erasure, inboxes, leases, messages, releases, retention, steering
+from . import (
+    commits,
+    deletion,
+    erasure,
+    forks,
+    inboxes,
+    leases,
+    messages,
+    releases,
+    retention,
+    steering,
+)
 from .background import Background
 from .expiry import Expiry
 from .lookups import Lookups
@@ -74,6 +85,7 @@ _TIMERS: Final[dict[str, tuple[Handler, int]]] = {
     blobs.UPLOADS: (blobs.expire, 1),
     erasure.DONE.name: (forget, 128),
     deletion.LEFTOVERS.name: (deletion.clear_away, 4),
+    forks.REVIEWS: (forks.review, 4),
     keys.KEYS.name: (forget, 16),
     keys.REVOKED.name: (forget, 128),
 }
@@ -107,19 +119,19 @@ class Coordinator:
         """``root`` is the server's own token, and ``followed`` tells if a stream has a reader."""
         self._store = store
         self._committer = committer
-        self.background = Background()
+        self._background = Background()
         self.register = Register(abandon_after)
-        self.producers = Producers(store, committer, self.background, abandon_after)
-        self._watches = Watches(store, self.background)
+        self.producers = Producers(store, committer, self._background, abandon_after)
+        self._watches = Watches(store, self._background)
         self._waiting = Waiting(also_deletions=[messages.QUEUED.name])
-        self.expiry = Expiry(followed)
+        self.expiry = Expiry(store, committer, followed)
         timers = _TIMERS | {deletion.EXPIRIES.name: (self.expiry.check, 32)}
         self._timers = {name: Timer(store, committer, name, *how) for name, how in timers.items()}
         self.lookups = Lookups(store, committer, self.register, self.producers, root)
         self._eraser = erasure.Eraser(store, committer)
         self._sweeper = retention.Sweeper(store, committer, ephemeral_for)
         for work in (self._eraser.run, self._sweeper.sweep_ephemeral, self._sweeper.apply_windows):
-            self.background.start(work())
+            self._background.start(work())
         self._revised: list[Change] = []
         self._written: list[Written] = []
         store.watch(self._committed)
@@ -129,7 +141,7 @@ class Coordinator:
         for timer in self._timers.values():
             timer.close()
         self._committer.after_group = lambda: None
-        await self.background.close()
+        await self._background.close()
 
     # Commits
 

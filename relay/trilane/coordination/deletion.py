@@ -1,8 +1,8 @@
-"""Deleting a stream, for whatever reason, along with what is kept about it."""
+"""Deleting or trimming a stream, for whatever reason, along with what is kept about it."""
 
 from typing import Final
 
-from trilane_store import rules
+from trilane_store import lineage, rules
 from trilane_store.model import Record, Stream
 from trilane_store.view import View
 
@@ -25,9 +25,17 @@ async def delete(view: View, stream: Stream) -> Stream:
         EXPIRIES.delete(view, str(stream.id))
     if await view.records(WRITERS, f"{stream.id}\n", "", 1):
         LEFTOVERS.put(view, str(stream.id), True, view.now)
-    if not left.is_remnant:
+    if left.is_remnant:
+        await forks.plan_review(view, left)
+    else:
         await forks.detach(view, stream)
     return left
+
+
+async def trim(view: View, stream: Stream, before: int) -> Stream:
+    if stream.first_offset < min(before, lineage.own_from(stream)):
+        await forks.plan_review(view, stream)
+    return view.move(stream, rules.trim(stream, before))
 
 
 async def clear_away(view: View, record: Record) -> None:

@@ -39,6 +39,8 @@ class Job(Struct):
     upload: str | None = None
     #: There was no such stream. The files are scrubbed anyway, in case it was deleted.
     absent: bool = False
+    #: If it is a fork, the sources that go on storing some of those chunks.
+    kept_in: tuple[str, ...] = ()
 
 
 PENDING: Final = Table("erasures-pending", Job)
@@ -64,6 +66,7 @@ async def _begin(view: View, request: admin.Erase, job: Job, identity: str) -> N
             raise Refusal(Code.INVALID, f"the stream has no offset {job.start}")
         if request.to is not None:
             job.stop = min(job.stop, request.to + 1)
+        job.kept_in = tuple(await forks.holders(view, stream, job.start, job.stop))
         entry["stream"] = stream.name
         if job.absent:
             entry["absent"] = True
@@ -82,8 +85,11 @@ async def erase(view: View, request: admin.Erase, identity: str) -> Payload | La
     elif job.asked != asked:
         raise Refusal(Code.CONFLICT, "this key was used for another erasure")
     if done and job.absent:
-        raise Refusal(Code.NOT_FOUND, "there is no such stream, and nothing of it is in any file")
-    reply = {"offset": job.start, "count": max(job.stop - job.start, 0), "done": bool(done)}
+        raise Refusal(
+            Code.NOT_FOUND, "there is no such stream, and nothing written to it is in any file"
+        )
+    count = max(job.stop - job.start, 0)
+    reply = {"offset": job.start, "count": count, "keptIn": job.kept_in, "done": bool(done)}
     return reply if done else Later(reply, DONE.name, id, exactly=True)
 
 

@@ -54,7 +54,7 @@ async def trim(view: View, request: admin.Trim) -> Payload:
     rules.check_epoch(stream, request.epoch)
     if request.before > stream.next_offset:
         raise Refusal(Code.INVALID, f"'before' is past the stream's head, {stream.next_offset}")
-    stream = view.move(stream, rules.trim(stream, request.before))
+    stream = await deletion.trim(view, stream, request.before)
     return {"stream": stream.name, "firstOffset": stream.first_offset}
 
 
@@ -171,7 +171,7 @@ class Sweeper:
                 return
             for seen, before in cuts:
                 if (stream := await view.stream(seen.name)).epoch == seen.epoch:
-                    view.move(stream, rules.trim(stream, before))
+                    await deletion.trim(view, stream, before)
 
         if cuts:
             await self._committer.in_between(partial(self._committer.perform, Procedure(run)))
@@ -181,7 +181,7 @@ class Sweeper:
         if window.bytes and stream.updated_at >= since:
             low = await self._store.offset_keeping(stream, window.bytes)
         oldest = self._store.now - milliseconds(window.age or 0)
-        if not window.age or stream.created_at >= oldest:
+        if not window.age or (stream.created_at >= oldest and not stream.inherited):
             return low
         probe = low if stream.updated_at >= oldest else high - 1
         while low < high:

@@ -1,7 +1,7 @@
 """The hub joins a store's commits to the subscriptions that follow them."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Final
 
@@ -44,6 +44,8 @@ class Statistics:
 class Hub:
     def __init__(self, store: Store, bounds: Bounds) -> None:
         self.scheduler = Scheduler()
+        #: Told when somebody begins to follow a stream that has a TTL.
+        self.on_follow: Callable[[Stream], None] = lambda _: None
         self._store = store
         self._bounds = bounds
         self._backlog = Backlog(store, bounds.backlog)
@@ -136,6 +138,8 @@ class Hub:
         if feed.early is not None:
             feed.loading = feed.loading or asyncio.create_task(self._load(feed))
             await asyncio.shield(feed.loading)
+        if feed.stream.ttl:
+            self.on_follow(feed.stream)
 
     def _left(self, feed: Feed) -> None:
         """A feed that nobody follows stays only for its ring, in case they come back."""

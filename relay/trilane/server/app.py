@@ -105,6 +105,7 @@ async def _services(
         coordinator = Coordinator(
             store, committer, root, settings.abandon_after, settings.ephemeral_for, hub.is_followed
         )
+        hub.on_follow = coordinator.expiry.follow
         services = Services(store, committer, hub, coordinator)
         stack.push_async_callback(services.hub.close)
         stack.push_async_callback(services.committer.close)

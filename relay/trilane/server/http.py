@@ -101,6 +101,22 @@ class HTTPConnection(HttpToolsProtocol):
             self._progress_at = self.loop.time()
         super().on_body(body)
 
+    def on_message_complete(self) -> None:
+        self._loose = 0
+        super().on_message_complete()
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A write that has come whole is still answered. A read may be one that nobody awaits."""
+        cycle = self.cycle
+        if not self._is_busy() or cycle.more_body or cycle.scope["method"] == "GET":
+            return False
+        cycle.keep_alive = False
+        return True
+
+    def would_cut_body(self) -> bool:
+        """Whether answering now would close the socket while the request is still arriving."""
+        return bool(self._running and self._running.more_body and not self._running.keep_alive)
+
     def _should_upgrade(self) -> bool:
         """So that uvicorn begins no request before ``_upgrade`` has seen it."""
         return True

@@ -69,17 +69,10 @@ def inherited(
     stream: Stream, spans_of: Callable[[int], Iterable[tuple[int, int]]]
 ) -> Iterator[tuple[int, int]]:
     """The spans that a fork has from others, given the spans of each stream by its id."""
-    for first, (stop, owner, _) in lineage.spans(stream):
-        for start, end in [(first, stop)] if owner == lineage.NOBODY else spans_of(owner):
+    for first, (stop, owner, _, erased) in lineage.spans(stream):
+        for start, end in [(first, stop)] if erased else spans_of(owner):
             if start < stop and first < end:
                 yield max(start, first), min(end, stop)
-
-
-def _joined(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    joined: list[tuple[int, int]] = []
-    for start, end in spans:
-        joined.append((joined.pop()[0] if joined and joined[-1][1] == start else start, end))
-    return joined
 
 
 def lost(stream: Stream, hole: range) -> str:
@@ -118,7 +111,7 @@ class _Audit:
             report.streams += not stream.is_remnant
             unsealed = [span for span in journalled.get(stream.id, ()) if span[0] >= sealed]
             report.chunks += sum(end - start for start, end in unsealed)
-            own = _joined([*self._segment_spans(stream), *unsealed])
+            own = lineage.joined([*self._segment_spans(stream), *unsealed])
             if stream.forks:
                 sources[stream.id] = own
             if not stream.is_remnant:

@@ -11,9 +11,9 @@ from typing import Final
 
 from msgspec import Struct, field
 
-from trilane_protocol.limits import MAX_INTEGER
 from trilane_protocol.states import Status
 
+from .. import lineage
 from ..model import Change, Stream
 from . import journal, removal, segments, streams
 from .checksum import Row, signed
@@ -51,7 +51,7 @@ class Plan(Struct):
     sealed: set[int] = field(default_factory=set)
 
     #: By stream id, the offsets between which its segments are no longer needed.
-    garbage: dict[int, tuple[int, int]] = field(default_factory=dict)
+    garbage: dict[int, list[lineage.Span]] = field(default_factory=dict)
     deleted: list[Row] = field(default_factory=list)
     stream_rows: list[Row] = field(default_factory=list)
     attempt_rows: list[Row] = field(default_factory=list)
@@ -65,10 +65,9 @@ class Plan(Struct):
             self.attempt_rows.append(signed(stream.id, number, *attempt, key))
         before = change.before
         trimmed = stream.first_offset > before.first_offset
-        if stream.status is Status.ABSENT:
-            self.garbage[stream.id] = stream.pinned, MAX_INTEGER
-        elif stream.first_offset > stream.pinned and (trimmed or stream.pinned < before.pinned):
-            self.garbage[stream.id] = stream.pinned, stream.first_offset
+        shrinks = trimmed or stream.epoch is None or stream.pinned != before.pinned
+        if shrinks and (unwanted := lineage.unwanted(stream)):
+            self.garbage[stream.id] = unwanted
         if trimmed or change.stamps or stream.status is not Status.OPEN:
             self.sealed.add(stream.id)
 

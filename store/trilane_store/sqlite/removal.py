@@ -7,15 +7,18 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Final
 
+from msgspec import msgpack
+
 from trilane_protocol.batches import Batch
 
 from ..errors import Damaged
+from ..lineage import Span
 from ..model import Record
 from . import records, segments
 from .checksum import Row
 from .database import Database, Statement, for_rows
 
-#: Records by stream id, each with the two offsets between which its segments are garbage.
+#: Records by stream id, each with the spans in which its segments are garbage.
 GARBAGE: Final = "garbage"
 
 _STEP_BYTES: Final = 512 << 10
@@ -35,14 +38,14 @@ _FROM: Final = """
 _ONE: Final = f"SELECT {segments.COLUMNS} FROM segments WHERE rowid = ?"
 
 
-def note_garbage(garbage: Mapping[int, tuple[int, int]]) -> list[Statement]:
-    notes = {str(id): Record(GARBAGE, str(id), 1, b"%d %d" % span) for id, span in garbage.items()}
-    return records.statements({GARBAGE: dict(notes)})
+def note_garbage(garbage: Mapping[int, list[Span]]) -> list[Statement]:
+    notes = [Record(GARBAGE, str(id), 1, msgpack.encode(spans)) for id, spans in garbage.items()]
+    return records.statements({GARBAGE: {note.id: note for note in notes}})
 
 
-def noted(note: Record) -> tuple[int, ...]:
-    """The parameters of ``IS_GARBAGE``."""
-    return int(note.id), *map(int, note.value.split())
+def noted(note: Record) -> list[tuple[int, int, int]]:
+    """Each as the parameters of ``IS_GARBAGE``."""
+    return [(int(note.id), start, stop) for start, stop in msgpack.decode(note.value)]
 
 
 async def collect(database: Database) -> list[Statement]:
@@ -51,8 +54,9 @@ async def collect(database: Database) -> list[Statement]:
     cleared: dict[str, Record | None] = {}
     room = _STEP_BYTES
     for row in await database.query(records.FIRST_OF, (GARBAGE, _STREAMS_PER_STEP)):
-        note = records.from_row(row)
-        rows = await database.query(_SOME_GARBAGE, noted(note))
+        rows: list[Row] = []
+        for span in noted(note := records.from_row(row)):
+            rows += await database.query(_SOME_GARBAGE, span) if len(rows) < 64 else ()
         for rowid, size in rows:
             if room <= 0:
                 break

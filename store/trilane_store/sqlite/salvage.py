@@ -17,7 +17,7 @@ from trilane_protocol.states import Status
 from .. import lineage
 from ..errors import Damaged
 from ..model import Stream
-from . import folder, journal, records, removal, segments, streams
+from . import families, folder, journal, records, removal, segments, streams
 from .audit import Report, audit_file, holes, inherited, lost
 from .backups import new_folder
 from .checksum import Row, signed
@@ -75,13 +75,20 @@ class _Copy:
                     self._add_segment(stream_id, batch, now)
         for record in intact(old, "records", "*", records.from_row, _ignore):
             if record.collection == removal.GARBAGE:
-                self._new.execute(_DISCARD, removal.noted(record))
+                self._new.executemany(_DISCARD, removal.noted(record))
                 continue
             for statement in records.statements({record.collection: {record.id: record}}):
                 self._new.execute(*statement)
         rows_lost: list[str] = []
-        for stream in intact(old, "streams", streams.COLUMNS, streams.from_row, rows_lost.append):
+        kept = list(intact(old, "streams", streams.COLUMNS, streams.from_row, rows_lost.append))
+        mended = families.mend(self._new, kept, self._losses)
+        for stream in mended:
             self._add_stream(stream)
+        # All of a deleted stream that no fork needs now, and what else was kept only for forks.
+        left = {stream.id: stream for stream in mended}
+        for stream in (stream for stream in kept if stream.forks):
+            spans = lineage.unwanted(left.get(stream.id, Stream("")))
+            self._new.executemany(_DISCARD, [(stream.id, *span) for span in spans])
         # With every row there, chunks that belong to none are those of a deleted stream.
         nameless = "FROM segments WHERE stream NOT IN (SELECT id FROM streams)"
         if not rows_lost:

@@ -38,7 +38,7 @@ MIGRATIONS: Final = [
         source TEXT,
         inherited BLOB NOT NULL,
         forks INTEGER NOT NULL,
-        pinned INTEGER NOT NULL,
+        pinned BLOB NOT NULL,
         sealed_offset INTEGER NOT NULL,  -- chunks before this are in segments
         checksum INTEGER NOT NULL
     ) STRICT;

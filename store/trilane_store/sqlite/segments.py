@@ -34,11 +34,12 @@ SELECT: Final = f"""
 """
 
 
-#: The end of the latest segment after an offset that has at least so many bytes after it.
-KEEPING: Final = """
+_BETWEEN: Final = "FROM segments WHERE stream = ? AND end_offset > ? AND end_offset <= ?"
+SIZE: Final = f"SELECT total(size) {_BETWEEN}"
+#: The end of the latest of those that has at least so many bytes after it.
+KEEPING: Final = f"""
     SELECT end_offset FROM (
-        SELECT end_offset, sum(size) OVER (ORDER BY end_offset DESC) - size AS later FROM segments
-        WHERE stream = ? AND end_offset > ?
+        SELECT end_offset, sum(size) OVER (ORDER BY end_offset DESC) - size AS later {_BETWEEN}
     ) WHERE later >= ? LIMIT 1
 """
 

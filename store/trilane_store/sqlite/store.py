@@ -354,7 +354,7 @@ class SQLiteStore(Store, RecordReader):
 
     async def read(self, stream: Stream, offset: int, size: int) -> list[Batch]:
         share = lineage.holder(stream, offset)
-        if share and share.owner == lineage.NOBODY:
+        if share and share.erased:
             return [Batch(offset, share.stop - offset, b"")]
         batches = await self._read(share.owner if share else stream.id, offset, size)
         if not batches and offset < stream.next_offset and await self._keeps(stream, offset):
@@ -385,19 +385,21 @@ class SQLiteStore(Store, RecordReader):
     async def stamps(self, stream: Stream, start: int, stop: int) -> list[Stamp]:
         found: list[Stamp] = []
         while start < stop:
-            end, id, _ = lineage.holder(stream, start) or (stop, stream.id, None)
+            share = lineage.holder(stream, start)
+            end, id = (share.stop, share.owner) if share else (stop, stream.id)
             tail = self._layout.tails.get(id)
-            if id == lineage.NOBODY:
-                stamps, span = segments.STAMP.pack(start, stream.created_at), range(start, end)
-            elif tail and start >= tail.offset:
+            if tail and start >= tail.offset:
                 stamps, span = bytes(tail.stamps), range(tail.offset, tail.offset + tail.count)
             elif rows := await self._reader.query(segments.SELECT, (id, start, 1)):
                 batch = segments.to_batch(row := min(rows, key=lambda row: row[1]))
                 stamps, span = segments.stamps_of(row), range(batch.offset, batch.end)
             else:
-                break
+                stamps, span = b"", range(0)
             if start not in span:
-                break
+                if not (share and share.erased):
+                    break
+                # A salvage has found the owner without them.
+                stamps, span = segments.STAMP.pack(start, stream.created_at), range(start, end)
             end = min(stop, end, span.stop)
             found += segments.between(stamps, start, end)
             start = end
@@ -405,9 +407,18 @@ class SQLiteStore(Store, RecordReader):
 
     async def offset_keeping(self, stream: Stream, size: int) -> int:
         tail = self._layout.tails.get(stream.id)
-        parameters = stream.id, stream.first_offset, size - (len(tail.body) if tail else 0)
-        rows = await self._reader.query(segments.KEEPING, parameters)
-        return int(rows[0][0]) if rows else stream.first_offset
+        size -= len(tail.body) if tail else 0
+        parts = [(s.owner, start, s.stop) for start, s in lineage.spans(stream) if not s.erased]
+        for id, start, stop in [(stream.id, lineage.own_from(stream), MAX_INTEGER), *parts[::-1]]:
+            place = id, (start := max(start, stream.first_offset)), stop
+            if rows := await self._reader.query(segments.KEEPING, (*place, size)):
+                return int(rows[0][0])
+            if start == stream.first_offset:
+                break
+            ((kept,),) = await self._reader.query(segments.SIZE, place)
+            if (size := size - int(kept)) <= 0:
+                return start
+        return stream.first_offset
 
     async def ended_ephemeral(self, by: int, limit: int) -> list[Stream]:
         return list(_intact(await self._reader.query(streams.ENDED_EPHEMERAL, (by, limit))))

@@ -3,14 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from http import HTTPStatus
 from typing import Final
 
 from starlette.types import Receive, Scope, Send
 
 from trilane_protocol import admin, content
-from trilane_protocol.batches import pack
+from trilane_protocol.batches import Batch
 from trilane_protocol.content import Form
 from trilane_protocol.durable import Create, Head, Live, Post, Read
 from trilane_protocol.errors import Code, Refusal
@@ -29,8 +29,7 @@ from ..http import HTTPConnection
 from ..roster import Cause, Roster
 from ..session import Services
 from ..settings import Settings
-from . import appending, browsers, events, offsets, pages, parsing, replies
-from .bodies import Bodies
+from . import appending, bodies, browsers, events, offsets, pages, parsing, replies
 from .creating import DEFAULT_TYPE, Creator
 from .failures import Failure, Header, check_there
 from .reading import Readers
@@ -84,7 +83,7 @@ class DurableStreams:
         self._settings = settings
         self._expiry = services.coordinator.expiry
         self._perform = services.committer.perform
-        self._bodies = Bodies(services.committer)
+        self._bodies = bodies.Bodies(services.committer)
         self._creator = Creator(services.store, self._expiry)
         self._readers = Readers(services, settings.long_poll_timeout)
 
@@ -99,6 +98,8 @@ class DurableStreams:
             reply = await self._answer(call)
         except (Denied, Refusal, StoreError) as error:
             reply = self._refuse(call, error)
+            if b"expect" not in call.headers and call.connection.would_cut_body():
+                await bodies.discard(receive)
         if reply is None:
             return
         headers = reply.headers
@@ -190,18 +191,17 @@ class DurableStreams:
         raise Failure(HTTPStatus.METHOD_NOT_ALLOWED, Code.UNSUPPORTED, f"not {method}", allowed)
 
     async def _body(self, call: _Call) -> bytes:
-        body = await self._bodies.take(call.headers, call.receive)
-        self._check_still_good(call.permit)
-        return body
+        check = partial(self._check_still_good, call.permit)
+        return await self._bodies.take(call.headers, call.receive, check)
 
     async def _post(self, call: _Call, request: Post) -> Reply:
-        batches = []
+        batches: list[Batch] | Refusal = []
         if body := await self._body(call):
             if request.content_type is None:
                 raise Refusal(Code.INVALID, "a body needs the stream's Content-Type")
             form = content.form_of(parsing.content_type(request.content_type))
-            if not (batches := pack(0, content.to_chunks(form, body))):
-                raise Refusal(Code.INVALID, "the array has no messages")
+            empty = "the array has no messages"
+            batches = bodies.batches_of(form, body) or Refusal(Code.INVALID, empty)
         elif not request.closed:
             raise Refusal(Code.INVALID, "the body is empty; to close, send Stream-Closed: true")
         size = _WRITE_BYTES + len(body)
@@ -220,7 +220,7 @@ class DurableStreams:
             names.append(request.branch.source)
             kind = kind or (await self._services.hub.stream(request.branch.source)).content_type
         form = content.form_of(kind or DEFAULT_TYPE)
-        batches = pack(0, content.to_chunks(form, body))
+        batches = bodies.batches_of(form, body)
         procedure = Procedure(
             lambda view: self._creator.create(view, request, form, batches), names
         )
@@ -242,18 +242,20 @@ class DurableStreams:
         stream = await readers.find(request.stream)
         offset = offsets.resolve(stream, request.place)
         if stream.ttl:
-            await readers.renew(stream)
+            await self._expiry.read(stream)
         if request.live is Live.SSE:
             return await self._follow(call, request, stream, offset)
         if request.live and offset == stream.next_offset:
             stream = await readers.wait(stream, offset, call.connection)
-            self._check_still_good(call.permit)
-            if stream.ttl:
-                await readers.renew(stream)
-        return await readers.read(stream, offset, request, call.headers.get(b"if-none-match"))
+        reply = await readers.read(stream, offset, request, call.headers.get(b"if-none-match"))
+        self._check_still_good(call.permit)
+        if reply.more and call.scope["http_version"] == "1.0":
+            message = "HTTP/1.0 could not show that this much is whole; read it by 'offset'"
+            raise Failure(HTTPStatus.HTTP_VERSION_NOT_SUPPORTED, Code.UNSUPPORTED, message)
+        return reply
 
     async def _follow(self, call: _Call, request: Read, stream: Stream, at: int) -> Reply | None:
-        services, headers = self._services, list(call.common)
+        services, headers = self._services, [*call.common, *replies.trimmed(stream)]
         if request.told_closed and at == stream.next_offset and replies.is_closed(stream):
             # Nothing else stops an EventSource from coming back for ever.
             return Reply(204, [replies.NO_STORE, *replies.at_head(stream)])
@@ -264,15 +266,13 @@ class DurableStreams:
             carry = events.carried(await pages.text_before(services.hub, stream, at), base64)
         if call.connection.transport.is_closing():
             return Reply(204, [])
+        self._check_still_good(call.permit)
         dialect = events.Events(
             stream, base64, carry, offsets.cursor(services.store.now, request.cursor)
         )
+        dialect.from_start = request.place == offsets.START
         parts = services, self._gate.keyring, self._roster, self._settings.keepalive
         reader = EventStream(*parts, dialect, call.permit, call.address)
-        if stream.ttl:
-            reader.left = lambda: services.coordinator.background.start(
-                self._readers.renew(dialect.latest())
-            )
         await reader.serve(
             call.connection, call.scope["http_version"] != "1.0", headers, stream, at
         )

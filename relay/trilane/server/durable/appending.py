@@ -71,7 +71,7 @@ async def _check_order(view: View, stream: Stream, order: bytes) -> None:
     _ORDER.put(view, key, order)
 
 
-async def post(view: View, stream: Stream, request: Post, batches: list[Batch]) -> Reply:
+async def post(view: View, stream: Stream, request: Post, body: list[Batch] | Refusal) -> Reply:
     check_there(stream)
     writer = None
     if numbered := request.numbered:
@@ -79,13 +79,15 @@ async def post(view: View, stream: Stream, request: Post, batches: list[Batch]) 
         writer = await _PRODUCERS.get(view, key) or Writer()
         if writer.closed and writer == Writer(numbered.incarnation, numbered.seq + 1, True):
             return _done(view, stream, writer)
-    if batches:
+    if body:
         if replies.is_closed(stream):
             message = "the stream is closed"
             raise Failure(HTTPStatus.CONFLICT, Code.ENDED, message, *replies.at_head(stream))
         rules.content_type_of(stream, request.content_type)
     elif stream.closed:
         return _done(view, stream, None)
+    if isinstance(body, Refusal):
+        raise body
     if numbered and writer:
         if not _is_new(numbered, writer):
             return _done(view, stream, writer)
@@ -93,9 +95,7 @@ async def post(view: View, stream: Stream, request: Post, batches: list[Batch]) 
         _PRODUCERS.put(view, key, writer)
     if request.order is not None:
         await _check_order(view, stream, request.order)
-    after = stream
-    if batches:
-        after, batches = rules.append(stream, batches, None, None, view.now)
+    after, batches = rules.append(stream, body, None, None, view.now) if body else (stream, [])
     if request.closed:
         after = rules.close_for_good(after, view.now)
     return _done(view, view.move(stream, after, batches), writer, bool(batches))

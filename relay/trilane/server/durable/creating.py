@@ -15,7 +15,7 @@ from trilane_store.interface import Store
 from trilane_store.model import Stream
 from trilane_store.view import View
 
-from ...coordination import expiry, forks
+from ...coordination import forks
 from ...coordination.expiry import Expiry
 from . import offsets, replies
 from .failures import Failure
@@ -85,7 +85,9 @@ class Creator:
         self._store = store
         self._expiry = expiring
 
-    async def create(self, view: View, request: Create, form: Form, batches: list[Batch]) -> Reply:
+    async def create(
+        self, view: View, request: Create, form: Form, batches: list[Batch] | Refusal
+    ) -> Reply:
         """``form`` is what the body was taken for."""
         before = await self._expiry.current(view, request.stream)
         rules.check_name_is_free(before)
@@ -106,12 +108,14 @@ class Creator:
             stream = await self._fork(view, before, new, request, request.branch)
         else:
             stream = view.move(before, _timed(new, view.now))
+        if isinstance(batches, Refusal):
+            raise batches
         if batches and form is not content.form_of(stream.content_type):
             raise Refusal(Code.CONFLICT, "the source was replaced meanwhile; try again")
         stream = view.move(stream, *rules.append(stream, batches, None, None, view.now))
         if request.closed:
             stream = view.move(stream, rules.close_for_good(stream, view.now))
-        expiry.plan(view, stream)
+        self._expiry.plan(view, stream)
         return Reply(201, replies.described(stream))
 
     async def _fork(
@@ -132,7 +136,7 @@ class Creator:
         offset, part = await _parting(self._store, source, start, branch.beyond)
         new = _timed(forks.inheriting(new, source, offset), view.now)
         stream = view.move(before, *rules.append(new, pack(0, part), None, None, view.now))
-        forks.attach(view, source, stream, stream.next_offset, (start, branch.beyond))
+        await forks.attach(view, source, stream, (start, branch.beyond))
         return stream
 
 

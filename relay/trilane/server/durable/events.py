@@ -84,6 +84,8 @@ class Events:
     def __init__(self, stream: Stream, base64: bool, carry: str, cursor: bytes) -> None:
         #: Set once the last event has been made.
         self.over = False
+        #: Whether the reader has asked for the start, wherever that is.
+        self.from_start = False
         #: Gives the stream as it is now.
         self.latest: Callable[[], Stream] = lambda: stream
         self._form = content.form_of(stream.content_type)
@@ -116,9 +118,10 @@ class Events:
     ) -> bytes:
         if gap:
             return self.moved(stream, offset, incarnation, gap)
+        trimmed = _event("trimmed", {"offset": offset}) if self.from_start and offset else b""
         if offset < stream.next_offset or replies.is_closed(stream):
-            return b""
-        return self._with_control(b"", stream, offset)
+            return trimmed
+        return trimmed + self._with_control(b"", stream, offset)
 
     def moved(self, stream: Stream, offset: int, incarnation: int | None, gap: bool) -> bytes:
         """A client that comes back is then refused, and so learns of it too."""
@@ -145,7 +148,12 @@ class Events:
         token = offsets.token(stream, stream.next_offset).decode()
         control = {"streamNextOffset": token, "upToDate": True, "streamClosed": True}
         control |= {key: value for key, value in ending(stream).items() if key != "nextOffset"}
-        return self.last("control", control)[:-1] + f"id:{token}{CLOSED_MARK}\n\n".encode()
+        last = self.last("control", control)[:-1] + f"id:{token}{CLOSED_MARK}\n\n".encode()
+        if self._carry in ("", "\r"):
+            return last
+        rest = "\ufffd".encode()  # For a character that was never finished.
+        rest = pybase64.b64encode(rest) if self._base64 else rest
+        return b"event: data%b\nid:%b\n\n%b" % (_lines(rest), token.encode(), last)
 
     def refused(self, refusal: Refusal, stream: str | None, id: RequestId) -> bytes:
         return self.last("refused", {"code": refusal.code, "message": refusal.message})

@@ -1,7 +1,6 @@
 """GET and HEAD, but for events: catch-up, the whole of a stream, and long-poll."""
 
 import asyncio
-import contextlib
 from collections.abc import AsyncIterator
 from http import HTTPStatus
 from typing import Final
@@ -12,14 +11,11 @@ from trilane_protocol.durable import Place, Read
 from trilane_protocol.errors import Code, Refusal
 from trilane_store import lineage
 from trilane_store.model import Stream
-from trilane_store.operations import Procedure
-from trilane_store.view import View
 
-from ...coordination import expiry
 from ..http import HTTPConnection
 from ..session import Services
 from . import offsets, replies
-from .failures import Failure, Header, check_there
+from .failures import Failure, check_there
 from .pages import Pager
 from .replies import Reply
 
@@ -62,17 +58,6 @@ class Readers:
         check_there(stream)
         return stream
 
-    async def renew(self, seen: Stream) -> None:
-        """Count a read against its TTL. Reading goes on even while writes fail."""
-
-        async def run(view: View) -> None:
-            if (stream := await view.stream(seen.name)).id == seen.id:
-                view.move(stream, expiry.renewed(stream, view.now))
-
-        if expiry.renewed(seen, self._services.store.now) is not seen:
-            with contextlib.suppress(Refusal):
-                await self._services.committer.perform(Procedure(run, [seen.name]), 1000)
-
     async def wait(self, stream: Stream, offset: int, connection: HTTPConnection) -> Stream:
         """Until there is something after the offset, or an ending, or the time is up."""
         loop = asyncio.get_running_loop()
@@ -99,7 +84,7 @@ class Readers:
 
     async def read(self, stream: Stream, offset: int, request: Read, known: bytes | None) -> Reply:
         """``known`` is the request's If-None-Match."""
-        headers: list[Header] = []
+        headers = replies.trimmed(stream)
         if request.live:
             cursor = offsets.cursor(self._services.store.now, request.cursor)
             headers.append((b"stream-cursor", cursor))
@@ -126,8 +111,6 @@ class Readers:
         headers += (b"content-type", stream.content_type.encode()), *replies.INERT
         if content.essence(stream.content_type) not in _SHOWN:
             headers.append((b"content-disposition", b"attachment"))
-        if stream.first_offset:
-            headers.append((b"trilane-first-offset", b"%d" % stream.first_offset))
         opening = b"[" if pager.form is Form.JSON else b""
         if pager.offset < end:
             if stream.erasures:  # Headers go first, so they cannot say which.

@@ -60,9 +60,11 @@ def described(stream: Stream) -> list[Header]:
         time = datetime.fromtimestamp(stream.expires_at / 1000, UTC)
         text = time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
         headers.append((b"stream-expires-at", text.encode()))
-    if stream.first_offset:
-        headers.append((b"trilane-first-offset", b"%d" % stream.first_offset))
-    return headers
+    return headers + trimmed(stream)
+
+
+def trimmed(stream: Stream) -> list[Header]:
+    return [(b"trilane-first-offset", b"%d" % stream.first_offset)] if stream.first_offset else []
 
 
 def line(status: HTTPStatus, text: str, *headers: Header) -> Reply:

@@ -1,7 +1,7 @@
 """A socket that carries server-sent events. Like a WebSocket, it has no task and no queue."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Final, cast
 
 from trilane_protocol.errors import Code, Refusal
@@ -15,7 +15,7 @@ from ...access.permits import Permit
 from ...coordination.peers import Peer
 from ...core.consumer import Consumer
 from ...core.credit import Credit
-from ..http import STOP_SECONDS, HTTPConnection
+from ..http import STALL_SECONDS, STOP_SECONDS, HTTPConnection
 from ..roster import Cause, Roster
 from ..session import Services
 from ..sockets import keep_little_unsent
@@ -44,8 +44,6 @@ class EventStream(asyncio.Protocol):
         permit: Permit,
         address: str,
     ) -> None:
-        #: Called when the connection has been lost.
-        self.left: Callable[[], object] = lambda: None
         self._services = services
         self._keyring = keyring
         self._roster = roster
@@ -55,6 +53,8 @@ class EventStream(asyncio.Protocol):
         self._peer = Peer(self._consumer, permit, address)
         self._loop = asyncio.get_running_loop()
         self._quiet = self._finished = False
+        #: The bytes that were unsent at the last check, and when the reader last took some.
+        self._unsent, self._progress_at = 0, self._loop.time()
 
     async def serve(
         self,
@@ -98,9 +98,9 @@ class EventStream(asyncio.Protocol):
         self._timer.cancel()
         self._connections.discard(self)
         self._roster.leave(self.transport)
-        self.left()
 
     def pause_writing(self) -> None:
+        self._progress_at = self._loop.time()
         self._consumer.pause()
 
     def resume_writing(self) -> None:
@@ -117,7 +117,13 @@ class EventStream(asyncio.Protocol):
     def _keep_alive(self) -> None:
         """It goes twice as often as it must, so that no silence is longer than the setting."""
         self._timer = self._loop.call_later(self._keepalive / 2, self._keep_alive)
-        if self._quiet and not self._consumer.paused:
+        unsent, self._unsent = self._unsent, self.transport.get_write_buffer_size()
+        if self._unsent < unsent:
+            self._progress_at = self._loop.time()
+        if self._unsent and self._loop.time() - self._progress_at > STALL_SECONDS:
+            self._roster.dismissed(self._peer.address, Cause.UNREAD)
+            self.transport.abort()
+        elif self._quiet and not self._unsent:
             self._write(b":\n\n")
         self._quiet = True
 
@@ -126,7 +132,6 @@ class EventStream(asyncio.Protocol):
         if self._finished:
             return
         self._finished = True
-        self._timer.cancel()
         self._keyring.unfollow(self._lose_access)
         self._consumer.close()
         self._services.coordinator.leave(self._peer)
