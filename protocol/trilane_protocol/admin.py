@@ -15,6 +15,7 @@ from .fields import (
     name_or_empty,
     own_name,
 )
+from .frames import Lane
 from .limits import (
     MAX_ERROR_LENGTH,
     MAX_INTEGER,
@@ -97,7 +98,7 @@ class Erase(Waits, kw_only=True):
 
 
 class ReadChunks(Command, kw_only=True):
-    op, reply = "read-chunks", "chunks-read"
+    op, reply, lane = "read-chunks", "chunks-read", Lane.BULK
     checks = {"stream": name}
     stream: str
     offset: Integer

@@ -17,6 +17,7 @@ from .fields import (
     name_or_empty,
     own_name,
 )
+from .frames import Lane
 from .limits import (
     BLOB_PART_BYTES,
     MAX_BLOB_BYTES,
@@ -29,7 +30,7 @@ from .shapes import Count, ErrorText, Integer, Seconds, Shape
 from .states import MessageState
 from .steps import Append, CursorStep, Send, Step
 
-_Ttl = Annotated[float, Meta(ge=0.05, le=MAX_SECONDS)]
+Ttl = Annotated[float, Meta(ge=0.05, le=MAX_SECONDS)]
 _Cells = Annotated[int, Meta(ge=1, le=10_000)]
 Sha256 = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 _Part = Annotated[int, Meta(ge=0, lt=MAX_BLOB_BYTES // BLOB_PART_BYTES)]
@@ -40,15 +41,22 @@ DEFAULT_TTL: Final = 30.0
 DEFAULT_GRACE: Final = 10.0
 #: With an inbox's name, this names the lease that is its claim.
 CLAIM_PREFIX: Final = "$inbox/"
+#: And with a task's stream's name, the lease of its attempt.
+TASK_PREFIX: Final = "$task/"
 
 
-def _secret(payload: Payload, key: str) -> None:
+def secret(payload: Payload, key: str) -> None:
     if len(name(payload, key)) < 16:
         raise invalid(key, "a random string of 16 characters or more")
 
 
+def leased(lease: str) -> str:
+    """The name that a lease is about."""
+    return lease.removeprefix(TASK_PREFIX if lease.startswith(TASK_PREFIX) else CLAIM_PREFIX)
+
+
 def _lease_name(payload: Payload, key: str) -> None:
-    name({key: payload[key].removeprefix(CLAIM_PREFIX)}, key)
+    name({key: leased(payload[key])}, key)
 
 
 def one_of(**given: object) -> None:
@@ -59,6 +67,8 @@ def one_of(**given: object) -> None:
 class Command(Shape, kw_only=True):
     op: ClassVar[str]
     reply: ClassVar[str]
+    #: Of its reply.
+    lane: ClassVar[Lane] = Lane.CONTROL
     id: RequestId = None
 
     @property
@@ -99,7 +109,7 @@ class Withdraw(Command, kw_only=True):
 
 
 class Guard(Shape, kw_only=True):
-    checks = {"lease": _lease_name, "token": _secret}
+    checks = {"lease": _lease_name, "token": secret}
     lease: str
     generation: Count
     #: With it the commit is the holder's own, and renews the lease or releases it.
@@ -165,7 +175,7 @@ class GetCursor(Command, kw_only=True):
 
 
 class Watch(Command, kw_only=True):
-    """The streams under a prefix, or with a collection its records."""
+    """The streams under a prefix, or the pending decisions, or with a collection its records."""
 
     op, reply = "watch", "changed"
     checks = {"prefix": name_or_empty, "collection": name, "only": name}
@@ -173,6 +183,12 @@ class Watch(Command, kw_only=True):
     #: One name, in place of a prefix.
     only: str | None = None
     collection: str | None = None
+    decisions: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.decisions and (self.only or self.collection):
+            raise invalid("decisions", "given without 'only' and 'collection'")
 
 
 class GoOn(Command, kw_only=True):
@@ -187,7 +203,7 @@ class GoOn(Command, kw_only=True):
 
 class PutBlobPart(Command, dict=True, kw_only=True):
     op, reply = "put-blob-part", "blob-part-stored"
-    checks = {"upload": _secret}
+    checks = {"upload": secret}
     upload: str
     part: _Part
     data: str
@@ -209,7 +225,7 @@ class PutBlobPart(Command, dict=True, kw_only=True):
 
 class FinishBlob(Command, kw_only=True):
     op, reply = "finish-blob", "blob-stored"
-    checks = {"upload": _secret, "under": name_or_empty}
+    checks = {"upload": secret, "under": name_or_empty}
     upload: str
     sha256: Sha256
     #: The name whose readers may fetch it.
@@ -217,7 +233,7 @@ class FinishBlob(Command, kw_only=True):
 
 
 class GetBlobPart(Command, kw_only=True):
-    op, reply = "get-blob-part", "blob-part"
+    op, reply, lane = "get-blob-part", "blob-part", Lane.BULK
     sha256: Sha256
     part: _Part = 0
 
@@ -227,25 +243,25 @@ class GetBlobPart(Command, kw_only=True):
 
 class Acquire(Waits, kw_only=True):
     op, reply = "acquire", "acquired"
-    checks = {"lease": own_name, "token": _secret, "holder": name}
+    checks = {"lease": own_name, "token": secret, "holder": name}
     lease: str
     token: str
-    ttl: _Ttl = DEFAULT_TTL
+    ttl: Ttl = DEFAULT_TTL
     #: What others see of it.
     holder: str | None = None
 
 
 class Renew(Command, kw_only=True):
     op, reply = "renew", "renewed"
-    checks = {"lease": _lease_name, "token": _secret}
+    checks = {"lease": _lease_name, "token": secret}
     lease: str
     token: str
-    ttl: _Ttl | None = None
+    ttl: Ttl | None = None
 
 
 class Release(Command, kw_only=True):
     op, reply = "release", "released"
-    checks = {"lease": _lease_name, "token": _secret}
+    checks = {"lease": _lease_name, "token": secret}
     lease: str
     token: str
     #: With one, a claim ends as if it had lapsed.
@@ -260,12 +276,12 @@ class ListLeases(Paged, kw_only=True):
 
 class Claim(Waits, kw_only=True):
     op, reply = "claim", "claimed"
-    checks = {"prefix": name_or_empty, "inbox": own_name, "token": _secret, "holder": name}
+    checks = {"prefix": name_or_empty, "inbox": own_name, "token": secret, "holder": name}
     token: str
     prefix: str | None = None
     inbox: str | None = None
     interrupted: bool = False
-    ttl: _Ttl = DEFAULT_TTL
+    ttl: Ttl = DEFAULT_TTL
     holder: str | None = None
     limit: Count = 1
     #: Whether it was sent before, and may have been granted with its reply lost.
@@ -278,7 +294,7 @@ class Claim(Waits, kw_only=True):
 
 class Receive(Waits, kw_only=True):
     op, reply = "receive", "received"
-    checks = {"inbox": own_name, "token": _secret}
+    checks = {"inbox": own_name, "token": secret}
     inbox: str
     token: str
     limit: Count = 1

@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from . import admin, commands
+from . import admin, commands, decisions, tasks
 
 KINDS: Final[dict[str, type[commands.Command]]] = {
     kind.op: kind
-    for module in (commands, admin)
+    for module in (commands, admin, decisions, tasks)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, commands.Command) and hasattr(kind, "op")
 }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from typing import Any, Final, NamedTuple
 
-from trilane_protocol import admin, durable, requests, steps
+from trilane_protocol import admin, decisions, durable, requests, steps, tasks
 from trilane_protocol import commands as c
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.states import Right
@@ -17,6 +17,9 @@ from .permits import METRICS_NAME, ROOT, Permit
 _READ: Final = (Right.READ,)
 _PRODUCE: Final = (Right.PRODUCE,)
 _STEER: Final = (Right.STEER,)
+_ASK: Final = (Right.ASK,)
+_ANSWER: Final = (Right.ANSWER,)
+_SUBMIT: Final = (Right.SUBMIT,)
 _ADMIN: Final = (Right.ADMIN,)
 
 
@@ -57,12 +60,17 @@ def _listing(*rights: Right) -> _Rule:
     return lambda request: [Need(rights, request.prefix, _Reach.PART)]
 
 
+def _on_tasks(*rights: Right) -> _Rule:
+    """So a worker's prefix can leave out the stream of the run's events."""
+    return lambda request: [Need(rights, f"{request.run}/")]
+
+
 def _always(*needs: Need) -> _Rule:
     return lambda _: needs
 
 
 def _lease(name: str, *rights: Right) -> Need:
-    return Need(rights, name.removeprefix(c.CLAIM_PREFIX))
+    return Need(rights, c.leased(name))
 
 
 def _commit(request: c.Commit) -> Iterator[Need]:
@@ -75,6 +83,8 @@ def _commit(request: c.Commit) -> Iterator[Need]:
 def _watch(request: c.Watch) -> list[Need]:
     if request.collection:
         return [Need(_READ, request.collection)]
+    if request.decisions:
+        return [Need(_READ + _ANSWER, request.prefix, _Reach.PART)]
     if request.only:
         return [Need(_READ + _STEER, request.only)]
     return [Need(_READ, request.prefix, _Reach.PART)]
@@ -152,6 +162,24 @@ RULES: Final[dict[type, _Rule]] = {
     # With the key, a token could outlive its own expiry and revocation.
     admin.GetSigningKey: _always(Need(_ADMIN, reach=_Reach.ROOT)),
     admin.RotateSigningKey: _always(Need(_ADMIN, reach=_Reach.ROOT)),
+    decisions.Ask: _on("decision", *_ASK),
+    decisions.Answer: _on("decision", *_ANSWER),
+    decisions.CancelDecision: _on("decision", *_ASK, *_ANSWER),
+    decisions.GetDecision: _on("decision", *_READ, *_ASK, *_ANSWER),
+    decisions.ListAnswers: _on("decision", *_READ, *_ANSWER),
+    decisions.ListDecisions: _listing(*_READ, *_ANSWER),
+    decisions.DeleteDecision: _on("decision", *_ADMIN),
+    tasks.Submit: _on("run", *_SUBMIT),
+    tasks.SteerRun: _on("run", *_SUBMIT, *_STEER),
+    tasks.SettleTask: _on("run", *_SUBMIT, *_STEER),
+    tasks.DeleteRun: _on("run", *_ADMIN),
+    tasks.ClaimTask: _on_tasks(*_PRODUCE),
+    tasks.AwaitStop: _on_tasks(*_PRODUCE),
+    tasks.FinishTask: _on_tasks(*_PRODUCE),
+    tasks.GetRun: _on_tasks(*_READ, *_PRODUCE, *_SUBMIT, *_STEER),
+    tasks.ListTasks: _on_tasks(*_READ, *_SUBMIT),
+    tasks.ListAttempts: _on_tasks(*_READ, *_SUBMIT),
+    tasks.ListRuns: _listing(*_READ, *_SUBMIT),
     durable.Create: _create,
     durable.Post: _on("stream", *_PRODUCE),
     durable.Head: _on("stream", *_READ, *_PRODUCE),

@@ -4,8 +4,9 @@ from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any, Final
 
-from trilane_protocol import admin
+from trilane_protocol import admin, tasks
 from trilane_protocol import commands as c
+from trilane_protocol import decisions as d
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
 from trilane_store import blobs
@@ -18,6 +19,7 @@ from trilane_store.view import View
 from ..access import keys
 from . import (
     commits,
+    decisions,
     deletion,
     erasure,
     forks,
@@ -34,6 +36,7 @@ from .lookups import Lookups
 from .peers import Peer
 from .presence import Register
 from .producers import Producers
+from .runs import claims, queries, state, steps
 from .tables import forget
 from .timers import Handler, Timer
 from .waiting import Later, Waiter, Waiting
@@ -72,6 +75,18 @@ _RULES: Final[dict[type[c.Command], _Rule]] = {
     admin.Delete: _anybody(retention.delete),
     admin.SetRetention: _anybody(retention.set_window),
     admin.Erase: erasure.erase,
+    d.Ask: decisions.ask,
+    d.GetDecision: _anybody(decisions.get),
+    d.Answer: decisions.attempt,
+    d.CancelDecision: decisions.attempt,
+    d.DeleteDecision: _anybody(decisions.delete),
+    tasks.GetRun: _anybody(queries.run),
+    tasks.SteerRun: steps.steer,
+    tasks.DeleteRun: _anybody(steps.delete),
+    tasks.ClaimTask: claims.claim,
+    tasks.AwaitStop: _anybody(claims.await_stop),
+    tasks.FinishTask: _anybody(claims.finish),
+    tasks.SettleTask: claims.settle,
 }
 #: By collection, what is done with a record that is due, and with how many in one commit.
 _TIMERS: Final[dict[str, tuple[Handler, int]]] = {
@@ -86,6 +101,9 @@ _TIMERS: Final[dict[str, tuple[Handler, int]]] = {
     erasure.DONE.name: (forget, 128),
     deletion.LEFTOVERS.name: (deletion.clear_away, 4),
     forks.REVIEWS: (forks.review, 4),
+    decisions.PENDING: (decisions.reach_deadline, 16),
+    state.STEPS: (steps.when_due, 1),
+    state.DELAYS: (claims.end_delay, 16),
     keys.KEYS.name: (forget, 16),
     keys.REVOKED.name: (forget, 128),
 }
@@ -103,6 +121,8 @@ def _procedure(request: c.Command, identity: str, alone: bool) -> Procedure:
         return Procedure(
             run, [f"\n{request.stream}", *(() if alone else request.streams)], urgent=True
         )
+    if isinstance(request, d.Ask | d.Attempt):
+        return Procedure(run, [f"\n{request.decision}"], urgent=True)
     return Procedure(run, ["\n\n" if isinstance(request, c.PutBlobPart) else "", *request.streams])
 
 
@@ -123,7 +143,7 @@ class Coordinator:
         self.register = Register(abandon_after)
         self.producers = Producers(store, committer, self._background, abandon_after)
         self._watches = Watches(store, self._background)
-        self._waiting = Waiting(also_deletions=[messages.QUEUED.name])
+        self._waiting = Waiting(also_deletions=[messages.QUEUED.name, leases.LEASES.name])
         self.expiry = Expiry(store, committer, followed)
         timers = _TIMERS | {deletion.EXPIRIES.name: (self.expiry.check, 32)}
         self._timers = {name: Timer(store, committer, name, *how) for name, how in timers.items()}
@@ -224,6 +244,9 @@ class Coordinator:
         waiter = None
 
         def answered(outcome: Outcome) -> None:
+            if type(outcome) is Later and outcome.again and not peer.gone:
+                self._committer.call(procedure, size, answered)
+                return
             if waiter and type(outcome) is Later and not waiter.withdrawn:
                 if waiter.later is None:
                     peer.tell("waiting", {}, request.id)
@@ -236,7 +259,7 @@ class Coordinator:
             if isinstance(outcome, Refusal):
                 peer.consumer.refuse(outcome, getattr(request, "stream", None), request.id)
             else:
-                peer.tell(request.reply, outcome, request.id)
+                peer.tell(request.reply, outcome, request.id, request.lane)
 
         def first_answered(outcome: Outcome) -> None:
             answered(outcome)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from trilane_protocol import commands
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
+from trilane_protocol.limits import MAX_INTEGER
 from trilane_store.model import Record
 from trilane_store.reader import Reader
 from trilane_store.view import View
@@ -30,6 +31,8 @@ class Lease(Struct, omit_defaults=True):
     #: For a claim: the messages that the holder was given, and whether the last claim had lapsed.
     handed: list[int] = []
     interrupted: bool = False
+    #: For a task that is to stop: the time beyond which it cannot be renewed.
+    until: int = 0
 
     def is_live(self, now: int) -> bool:
         return now < self.expires_at
@@ -55,7 +58,7 @@ def successor(last: Lease, token: str, holder: str | None, ttl: float) -> Lease:
 
 
 def renew(view: View, name: str, lease: Lease) -> None:
-    lease.expires_at = view.now + lease.ttl
+    lease.expires_at = min(view.now + lease.ttl, lease.until or MAX_INTEGER)
     LEASES.put(view, name, lease, lease.expires_at)
 
 

@@ -3,15 +3,15 @@
 import base64
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Final
+from typing import Any
 
 from msgspec.structs import replace
 
-from trilane_protocol import admin
+from trilane_protocol import admin, tasks
 from trilane_protocol import commands as c
+from trilane_protocol import decisions as d
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
-from trilane_protocol.frames import Lane
 from trilane_protocol.requests import ListStreams
 from trilane_store import blobs
 from trilane_store.committer import Committer
@@ -19,16 +19,14 @@ from trilane_store.interface import Store
 from trilane_store.operations import Procedure
 
 from ..access import keys
-from . import cursors, leases, listings, messages, records, retention, transfer
+from . import cursors, decisions, leases, listings, messages, records, retention, transfer
 from .paging import across
 from .peers import Peer
 from .presence import Register
 from .producers import Producers
+from .runs import queries, submitting
 
 _Lookup = Callable[[Peer, Any], Awaitable[Payload]]
-
-#: Their replies are large, and must not hold up the control lane.
-_BULKY: Final = (c.GetBlobPart, admin.ReadChunks)
 
 
 def _plain(read: Callable[[Any], Awaitable[Payload]]) -> _Lookup:
@@ -69,6 +67,12 @@ class Lookups:
             c.FinishBlob: self._finish_blob,
             admin.ListRetention: _narrowed(partial(retention.listing, store)),
             admin.ReadChunks: _plain(partial(transfer.read, store)),
+            d.ListDecisions: _narrowed(partial(decisions.listing, store)),
+            d.ListAnswers: _plain(partial(decisions.attempts, store)),
+            tasks.ListRuns: _narrowed(partial(queries.runs, store)),
+            tasks.ListTasks: _plain(partial(queries.tasks_of, store)),
+            tasks.ListAttempts: _plain(partial(queries.attempts, store)),
+            tasks.Submit: lambda peer, one: submitting.submit(store, committer, one, peer.identity),
             admin.Import: self._import,
             admin.Revoke: self._keys,
             admin.GetSigningKey: self._keys,
@@ -77,10 +81,10 @@ class Lookups:
 
     async def answer(self, peer: Peer, request: ListStreams | c.Command) -> None:
         found = await self.kinds[type(request)](peer, request)
-        reply = "listed" if isinstance(request, ListStreams) else request.reply
-        peer.tell(
-            reply, found, request.id, Lane.BULK if isinstance(request, _BULKY) else Lane.CONTROL
-        )
+        if isinstance(request, ListStreams):
+            peer.tell("listed", found, request.id)
+        else:
+            peer.tell(request.reply, found, request.id, request.lane)
 
     async def _streams(self, peer: Peer, request: ListStreams) -> Payload:
         return await listings.listing(self._store, request, peer.permit.within(request.prefix))

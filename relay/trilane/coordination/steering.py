@@ -13,6 +13,7 @@ from trilane_store.view import View
 
 from . import messages
 from .messages import Message
+from .runs.state import RUNS
 from .tables import Table, milliseconds
 
 #: A stream's inbox, by stream id and incarnation. Its holder is the producer, so it has no claim.
@@ -80,6 +81,8 @@ async def check_input(view: View, record: Record) -> None:
 
 async def cancel(view: View, request: commands.Cancel) -> Payload:
     stream = await _addressee(view, request)
+    if stream.incarnation < 0 and await view.record(RUNS.name, stream.name):
+        raise Refusal(Code.CONFLICT, "it has the events of a run; use `trilane tasks cancel`")
     if stream.status in _REACHABLE:
         attended = stream.status is Status.OPEN and stream.incarnation >= 0
         deadline = view.now + (milliseconds(request.grace) if attended else 0)

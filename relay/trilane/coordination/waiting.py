@@ -20,6 +20,8 @@ class Later(NamedTuple):
     collection: str
     prefix: str
     exactly: bool = False
+    #: Whether it has only run out of time, and is to go on in the next commit.
+    again: bool = False
 
 
 class Waiter:

@@ -1,4 +1,4 @@
-"""A watch on streams or records: first all that there is, and then what has changed.
+"""A watch on streams, records or decisions: first all that there is, and then what has changed.
 
 It keeps only the names of what has changed, and reads their state when its client asks for the next
 page. So a slow client costs little, skips to the latest state, and is never shown an older one.
@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Final
 
 from trilane_protocol import commands
+from trilane_protocol.decisions import ListDecisions
 from trilane_protocol.fields import Payload
 from trilane_protocol.frames import Lane
 from trilane_protocol.limits import MAX_LIST_LENGTH
@@ -18,9 +19,9 @@ from trilane_store.errors import StoreError
 from trilane_store.interface import Store
 from trilane_store.model import Change, Written
 
-from . import listings, records
+from . import decisions, listings, records
 from .background import Background
-from .paging import PAGE_BYTES
+from .paging import PAGE_BYTES, across
 from .peers import Peer
 from .prefixes import Prefixes
 
@@ -37,6 +38,8 @@ class Watch:
         self.collection = (
             records.collection_of(request.collection) if request.collection else _STREAMS
         )
+        if request.decisions:
+            self.collection = decisions.PENDING
         self.prefixes = [f"{request.only}\n" if request.only else request.prefix]
         if not (request.only or request.collection):
             self.prefixes = peer.permit.within(request.prefix)
@@ -80,20 +83,29 @@ class Watch:
             entry, _ = await self._read(request.only)
             await self._send({"entries": [entry], "first": True, "last": True})
         while not request.only:
-            if request.collection:
-                asked = commands.ListRecords(
-                    collection=request.collection, prefix=request.prefix, after=after
-                )
-                entries = (page := await records.listing(self._store, asked))["records"]
-            else:
-                listed = ListStreams(request.prefix, after, MAX_LIST_LENGTH)
-                entries = (page := await listings.listing(self._store, listed, self.prefixes))[
-                    "streams"
-                ]
+            entries, page = await self._page(after)
             await self._send({"entries": entries, "first": not after, "last": not page["more"]})
             if not page["more"]:
                 return
             after = page["after"]
+
+    async def _page(self, after: str) -> tuple[list[Payload], Payload]:
+        request, store = self.request, self._store
+        if request.collection:
+            asked = commands.ListRecords(
+                collection=request.collection, prefix=request.prefix, after=after
+            )
+            page = await records.listing(store, asked)
+            return page["records"], page
+        if request.decisions:
+            page = await across(
+                self.prefixes,
+                lambda prefix: decisions.listing(store, ListDecisions(prefix=prefix, after=after)),
+            )
+            return page["decisions"], page
+        listed = ListStreams(request.prefix, after, MAX_LIST_LENGTH)
+        page = await listings.listing(store, listed, self.prefixes)
+        return page["streams"], page
 
     async def _changes(self) -> list[Payload]:
         entries: list[Payload] = []
@@ -111,6 +123,8 @@ class Watch:
         if self.collection == _STREAMS:
             stream = await self._store.stream(name)
             return listings.describe(stream), len(name) + len(stream.meta)
+        if self.request.decisions:
+            return await decisions.read(self._store, name)
         record = await self._store.record(self.collection, name)
         return records.describe(name, record), len(name) + len(record.value if record else b"")
 

@@ -82,9 +82,9 @@ class Subscription:
         attempts = self.feed.attempts
         #: The next chunk to send.
         self.offset = offset
-        #: The next attempt to announce, and the ending that was announced, with its attempt.
+        #: The next attempt to announce, and the ending that was announced, with its place.
         self._attempt = bisect_left(attempts, (offset,))
-        self._ending_told: tuple[int, Status] | None = None
+        self._ending_told: tuple[int, int, Status] | None = None
         return attempts[self._attempt - 1].incarnation if self._attempt else None
 
     def _to_first_kept(self, gap: bool) -> bytes:
@@ -121,8 +121,9 @@ class Subscription:
         if self.behind and (offset == stop or not credit.remaining):
             self._backlog.release(self)
         if offset == stop:
-            if stream.status in ENDINGS and self._ending_told != (stream.attempts, stream.status):
-                self._ending_told = stream.attempts, stream.status
+            ending = stream.attempts, offset, stream.status
+            if stream.status in ENDINGS and self._ending_told != ending:
+                self._ending_told = ending
                 return self.consumer.dialect.ended(stream, self.lane)
             return None
         if not credit.remaining:

@@ -13,7 +13,7 @@ from trilane_protocol import parser
 from trilane_protocol.commands import Command
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
-from trilane_protocol.frames import Family
+from trilane_protocol.frames import Family, Lane
 from trilane_protocol.limits import MAX_INTEGER, SUBPROTOCOL
 from trilane_protocol.requests import (
     Checkpoint,
@@ -53,7 +53,7 @@ MAX_UNREAD_BYTES: Final = 1 << 20
 #: What a pending produce costs in memory beside its chunks, and any other request beside its meta.
 _PRODUCE_BYTES: Final = 1000
 _OTHER_BYTES: Final = 4000
-#: Lookups are refused while this much waits in the interactive and bulk lanes.
+#: Lookups and decisions are refused while this much waits in the interactive and bulk lanes.
 _MAX_UNSENT_BYTES: Final = 4 << 20
 
 # Lines under names that no stream has. One is for lookups. The other is for a commit that must
@@ -247,6 +247,8 @@ class Session:
             self._refuse(request, refusal)
 
     def _command(self, request: Command, size: int) -> None:
+        if request.lane is not Lane.CONTROL:
+            self._check_heeding()
         alone = self._pending_bytes == self._held_bytes
         self._pending_bytes += size
         try:
@@ -256,6 +258,10 @@ class Session:
         except Refusal:
             self._pending_bytes -= size
             raise
+
+    def _check_heeding(self) -> None:
+        if self.unheeding() or self.peer.unsent() > _MAX_UNSENT_BYTES:
+            raise Refusal(Code.LIMIT, "too many earlier replies are still unread", retry=True)
 
     def _need_extensions(self) -> None:
         """For a request whose reply is its whole effect."""
@@ -339,7 +345,6 @@ class Session:
 
     async def _answer(self, request: Request) -> None:
         self._need_extensions()
-        if self.unheeding() or self.peer.unsent() > _MAX_UNSENT_BYTES:
-            raise Refusal(Code.LIMIT, "too many earlier replies are still unread", retry=True)
+        self._check_heeding()
         assert isinstance(request, ListStreams | Command)
         await self._coordinator.lookups.answer(self.peer, request)
