@@ -8,6 +8,7 @@ from . import (
     capacity,
     clients,
     commands,
+    graphs,
     http_throughput,
     isolation,
     overheads,
@@ -105,6 +106,8 @@ _FAN_OUT = partial(throughput.firehose, count=100_000, viewers=100)
 _REPLAY = partial(throughput.replay, count=500_000)
 #: Two runs of one thing differ by this much, so no more than this counts as no worse.
 _NO_WORSE = at_most(1.2)
+#: Comparing every pair would make it 10.
+_ABOUT_LINEAR = at_most(1.5)
 
 MAIN = [
     Workload("firehose", _HOSE, [_rate(times(4))], ALL),
@@ -193,6 +196,19 @@ WORKLOADS = [
             Figure("idle_ratio", "with 100,000 idle / with 100", _NO_WORSE),
             Figure("other_ratio", "with 100,000 more waiting elsewhere / with 100", _NO_WORSE),
         ],
+    ),
+    *(
+        Workload(
+            f"graph-{shape}",
+            partial(graphs.graph, shape=shape),
+            [
+                Figure("submit", "s to submit 10,000 tasks", at_most(2)),
+                _rate(at_least(1000), "tasks claimed and finished/s"),
+                Figure("submit_ratio", "submitting a task / that with 1,000", _ABOUT_LINEAR),
+                Figure("work_ratio", "working a task / that with 1,000", _ABOUT_LINEAR),
+            ],
+        )
+        for shape in graphs.SHAPES
     ),
     Workload(
         "cancel",

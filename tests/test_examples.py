@@ -1,6 +1,9 @@
 import json
+import queue
 import sys
+import threading
 from collections import Counter
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -70,3 +73,56 @@ def test_the_projection(process):
         with example("projection") as last:
             assert last.wait(30) == 0
         assert {r.id: r.value for r in relay.records.list("balances")} == {**totals, "late": 1}
+
+
+def test_the_agent_that_waits_for_approval(process):
+    with trilane.blocking.connect() as relay, example("approval", "job"):
+        assert next(relay.decisions.watch()).id == "job/drop"
+    process.crash()
+    succeeds("answer", "job/drop", "yes")
+    for printed in (b"dropped\n", b"it was done before\n"):
+        with example("approval", "job") as agent:
+            assert agent.stdout.read() == printed
+    assert succeeds("tail", "job").stdout == b"dropped orders_2019\n"
+
+
+def test_the_bridge(process, monkeypatch):
+    posts, statuses = queue.Queue(), [500]
+
+    class Channel(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(status := statuses.pop() if statuses else 200)
+            self.end_headers()
+            if status == 200:
+                posts.put(body["text"])
+
+    monkeypatch.setenv("no_proxy", "*")
+    with HTTPServer(("127.0.0.1", 0), Channel) as channel, trilane.blocking.connect() as relay:
+        threading.Thread(target=channel.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{channel.server_port}"
+        with example("decision_bridge", url):
+            relay.decisions.ask("Go?", ["yes"], id="d")
+            assert posts.get(timeout=30) == "Go? Answer d: ['yes']"
+            wait_until(lambda: not any(relay.inboxes.messages()))
+        relay.decisions.answer("d", "yes")
+        with example("decision_bridge", url):
+            assert posts.get(timeout=30) == "d is answered: yes"
+        channel.shutdown()
+        assert relay.cursors.get("$decisions", "bridge").offset == 2
+
+
+def test_the_reconcile_loop(process, tmp_path):
+    def files():
+        return {path.name: path.read_text() for path in (tmp_path / "out").glob("*")}
+
+    with trilane.blocking.connect() as relay:
+        with example("reconcile", tmp_path / "out"):
+            for id, text in (("a", "1"), ("../b", "2"), ("a", "3")):
+                relay.records.put("files", id, {"text": text})
+            wait_until(lambda: files() == {"a.txt": "3", "..%2Fb.txt": "2"})
+        succeeds("record", "rm", "files", "a")
+        relay.records.put("files", "bad", 7)
+        with example("reconcile", tmp_path / "out"):
+            wait_until(lambda: (relay.records.get("files-status", "bad").value or {}).get("error"))
+        assert files() == {"..%2Fb.txt": "2"}

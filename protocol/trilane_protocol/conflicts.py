@@ -60,7 +60,7 @@ def among(tasks: Iterable[Task]) -> Iterator[TaskConflict]:
                 rank = 0 if place == _RUN else 2 - (mark & other & 1)
                 for id in earlier.get((place, other), ()):
                     met[id] = min(met.get(id, (rank, place)), (rank, place))
-        for id, (rank, place) in met.items():
+        for id, (rank, place) in sorted(met.items()):
             path, _, symbol = place.partition("\t")
             kind = ("exclusive", "write-write", "read-write")[rank]
             yield TaskConflict(id, task.id, kind, path or None, symbol or None)

@@ -37,7 +37,7 @@ class Narrowed(_Strict):
     symbols: list[str] = []
 
 
-class Retry(_Strict, frozen=True):
+class Retry(_Strict):
     attempts: Annotated[int, Meta(ge=1, le=1000)] = 3
     #: Before the second attempt. It doubles each time.
     delay: Seconds = 1.0

@@ -11,8 +11,11 @@
 ``trilane.blocking`` is the same without ``async``.
 """
 
+from trilane_protocol.conflicts import TaskConflict
+
 from . import blocking
 from .client.commits import Commit
+from .client.decisions import Answer, Decision
 from .client.errors import (
     Cancelled,
     Closed,
@@ -23,13 +26,16 @@ from .client.errors import (
     Refused,
     TrilaneError,
     Unauthorized,
+    Undecided,
     Unreachable,
 )
 from .client.inboxes import Claim
 from .client.leases import Lease
 from .client.producer import Producer
 from .client.relay import Relay, connect
+from .client.runs import Attempt, Run, Submitted, TaskInfo
 from .client.subscription import Chunk, Ending, Subscription
+from .client.tasks import Task
 from .client.tokens import mint_token
 from .client.values import (
     Agent,
@@ -49,6 +55,8 @@ from .client.values import (
 
 __all__ = [
     "Agent",
+    "Answer",
+    "Attempt",
     "Cancelled",
     "Chunk",
     "Claim",
@@ -57,6 +65,7 @@ __all__ = [
     "Committed",
     "Conflict",
     "Cursor",
+    "Decision",
     "Ending",
     "Erased",
     "Fenced",
@@ -71,11 +80,17 @@ __all__ = [
     "Record",
     "Refused",
     "Relay",
+    "Run",
     "Sent",
     "StreamInfo",
+    "Submitted",
     "Subscription",
+    "Task",
+    "TaskConflict",
+    "TaskInfo",
     "TrilaneError",
     "Unauthorized",
+    "Undecided",
     "Unreachable",
     "Viewer",
     "Window",

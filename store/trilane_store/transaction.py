@@ -7,6 +7,7 @@ down ``changes`` and ``written``. Only a procedure reads more, through the reade
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Final
 
@@ -72,6 +73,7 @@ class Transaction:
         self.written: Written = {}
         #: By collection and prefix, how many of the earliest a view asked for, and which came.
         self.ranked: dict[tuple[str, str], tuple[int, list[Record]]] = {}
+        self.tallies: Counter[str] = Counter()
         self._loaded = streams
         self._records = records
         self._used_keys = used_keys

@@ -25,6 +25,8 @@ class View(Reader):
         self.written: Written = {}
         #: For a procedure to count what it has done, and so bound that.
         self.work = 0
+        #: And for what all the procedures of the commit count together.
+        self.tallies = transaction.tallies
         self._streams: dict[str, Stream] = {}
         self._transaction = transaction
         self._stored = stored

@@ -15,16 +15,20 @@ from trilane.server.routes import Routes
 from trilane_protocol import commands, durable, parser, requests, steps
 from trilane_protocol.kinds import KINDS
 
-RIGHTS = ["read", "produce", "steer", "admin"]
+RIGHTS = ["read", "produce", "steer", "ask", "answer", "submit", "admin"]
 SECRET, SHA = "a long and random string", "0" * 64
 #: Needs no name; needs a prefix that covers all; needs the server's own token.
 ANYWHERE, EVERYWHERE, ROOT = "anywhere", "everywhere", "root"
+#: Needs what is under the name and a slash.
+UNDER = "under"
 
 
 def operations(n):
     """Each with the rights that allow it, beside admin. ``n`` is the name that it is for."""
     s, i, r = {"stream": n}, {"inbox": n, "number": 1}, {"collection": n, "record": "r"}
     held, under, cursor = {"lease": n, "token": SECRET}, {"prefix": n}, {**s, "cursor": "c"}
+    d, run = {"decision": n}, {"run": n}
+    attempt = {**run, "task": "t", "token": SECRET}
 
     def step(do, rights, **fields):
         return "commit", {"steps": [{"do": do, **fields}]}, rights
@@ -76,6 +80,26 @@ def operations(n):
         ("receive", {"inbox": n, "token": SECRET}, "produce"),
         ("list-messages", under, "read"),
         ("get-receipt", i, "read"),
+        ("ask", {**d, "title": "t", "choices": ["c"]}, "ask"),
+        ("answer", {**d, "key": SECRET, "choice": "c"}, "answer"),
+        ("cancel-decision", {**d, "key": SECRET}, "ask answer"),
+        ("get-decision", d, "read ask answer"),
+        ("list-answers", d, "read answer"),
+        ("list-decisions", under, "read answer"),
+        ("watch", {**under, "decisions": True}, "read answer"),
+        ("delete-decision", d, ""),
+        ("submit-run", {**run, "tasks": "[]"}, "submit"),
+        ("steer-run", {**run, "do": "pause"}, "submit steer"),
+        ("settle-task", {**run, "task": "t", "outcome": "retry"}, "submit steer"),
+        ("delete-run", run, ""),
+        ("list-runs", under, "read submit"),
+        ("get-run", run, "read produce submit steer", UNDER),
+        ("list-tasks", run, "read submit", UNDER),
+        ("list-attempts", {**run, "task": "t"}, "read submit", UNDER),
+        ("claim-task", {**run, "token": SECRET}, "produce", UNDER),
+        ("await-stop", attempt, "produce", UNDER),
+        ("finish-task", {**attempt, "attempt": 1}, "produce", UNDER),
+        ("renew", held | {"lease": f"$task/{n}/t"}, "produce", UNDER),
         ("read-chunks", {**s, "offset": 0}, "read"),
         ("trim", {**s, "before": 0}, ""),
         ("import", {**s, "key": "k", "offset": 0}, ""),
@@ -87,11 +111,11 @@ def operations(n):
         ("register", {"instance": "i", "capability": {}}, "produce", ANYWHERE),
         ("put-blob-part", {"upload": SECRET, "part": 0, "data": ""}, "produce", ANYWHERE),
         ("get-blob-part", {"sha256": SHA}, "read", ANYWHERE),
-        ("ping", {}, "read produce steer", ANYWHERE),
-        ("credit", {**s, "credit": 1}, "read produce steer", ANYWHERE),
-        ("unsubscribe", s, "read produce steer", ANYWHERE),
-        ("withdraw", {"request": 1}, "read produce steer", ANYWHERE),
-        ("go-on", {"request": 1}, "read produce steer", ANYWHERE),
+        ("ping", {}, " ".join(RIGHTS), ANYWHERE),
+        ("credit", {**s, "credit": 1}, " ".join(RIGHTS), ANYWHERE),
+        ("unsubscribe", s, " ".join(RIGHTS), ANYWHERE),
+        ("withdraw", {"request": 1}, " ".join(RIGHTS), ANYWHERE),
+        ("go-on", {"request": 1}, " ".join(RIGHTS), ANYWHERE),
         ("list-agents", {}, "", EVERYWHERE),
         ("erase", {"sha256": SHA, "key": "b", "reason": "r"}, "", EVERYWHERE),
         ("revoke", {"subject": "nobody"}, "", EVERYWHERE),
@@ -134,9 +158,9 @@ async def test_each_is_allowed_by_its_rights_and_under_its_prefix_alone(
     wire = await server.wire(token=mint(right, prefix))
     for name in ("a/x", "b/x", "a"):
         for op, fields, rights, *reach in operations(name):
-            covered = {ANYWHERE: True, EVERYWHERE: not prefix, ROOT: False}.get(
-                reach[0] if reach else None, name.startswith(prefix)
-            )
+            reaches = {ANYWHERE: True, EVERYWHERE: not prefix, ROOT: False}
+            reaches[UNDER] = f"{name}/".startswith(prefix)
+            covered = reaches[reach[0]] if reach else name.startswith(prefix)
             # A listing under a wider prefix is narrowed, and a claim or a rule is not.
             covered |= name == "a" and "prefix" in fields and op not in ("claim", "set-retention")
             allowed = covered and right in ("admin", *rights.split())

@@ -14,5 +14,6 @@ Arguments, results and errors are those of the async client.
 from .coordination import Claim, Lease
 from .relay import Relay, connect
 from .streams import Producer, Subscription
+from .tasks import Task
 
-__all__ = ["Claim", "Lease", "Producer", "Relay", "Subscription", "connect"]
+__all__ = ["Claim", "Lease", "Producer", "Relay", "Subscription", "Task", "connect"]

@@ -7,7 +7,7 @@ from ..client import blobs, inboxes, leases, records
 from ..client.values import Message
 from .portal import Facade, Inner, P, Portal, T, iterates, lists, waits
 
-Held = TypeVar("Held", bound=leases.Lease)
+Kept = TypeVar("Kept", bound=leases.Lease)
 Wrapped = TypeVar("Wrapped")
 
 
@@ -33,10 +33,10 @@ class Blobs(Facade[blobs.Blobs]):
     parts = iterates(blobs.Blobs.parts)
 
 
-class _Held(Facade[Held]):
+class Held(Facade[Kept]):
     """A thread cannot be cancelled. If the lease is lost, commits and the block's end raise."""
 
-    def __init__(self, portal: Portal, inner: Held) -> None:
+    def __init__(self, portal: Portal, inner: Kept) -> None:
         super().__init__(portal, inner)
         self.name, self.generation, self.token = inner.name, inner.generation, inner.token
 
@@ -56,11 +56,11 @@ class _Held(Facade[Held]):
         self._portal.call(self._inner.leave(error))
 
 
-class Lease(_Held[leases.Lease]):
+class Lease(Held[leases.Lease]):
     pass
 
 
-class Claim(_Held[inboxes.Claim]):
+class Claim(Held[inboxes.Claim]):
     def __init__(self, portal: Portal, inner: inboxes.Claim) -> None:
         super().__init__(portal, inner)
         self.inbox, self.interrupted = inner.inbox, inner.interrupted
@@ -71,7 +71,7 @@ class Claim(_Held[inboxes.Claim]):
     receive = waits(inboxes.Claim.receive)
 
 
-def _grants(
+def grants(
     method: Callable[Concatenate[Inner, P], Coroutine[Any, Any, T]],
     wrap: Callable[[Portal, T], Wrapped],
 ) -> Callable[Concatenate[Facade[Any], P], Wrapped]:
@@ -87,13 +87,13 @@ def _claim(portal: Portal, claim: inboxes.Claim | None) -> Claim | None:
 
 
 class Leases(Facade[leases.Leases]):
-    acquire = _grants(leases.Leases.acquire, Lease)
+    acquire = grants(leases.Leases.acquire, Lease)
     list = lists(leases.Leases.list)
 
 
 class Inboxes(Facade[inboxes.Inboxes]):
     send = waits(inboxes.Inboxes.send)
-    claim = _grants(inboxes.Inboxes.claim, _claim)
+    claim = grants(inboxes.Inboxes.claim, _claim)
     messages = lists(inboxes.Inboxes.messages)
     requeue = waits(inboxes.Inboxes.requeue)
     discard = waits(inboxes.Inboxes.discard)

@@ -8,6 +8,7 @@ from .admin import Retention, Tokens, Transfer
 from .coordination import Blobs, Cursors, Inboxes, Leases, Records
 from .portal import Facade, P, Portal, T, iterates, lists, waits
 from .streams import Producer, Subscription
+from .tasks import Decisions, Tasks
 
 W = TypeVar("W")
 
@@ -40,6 +41,8 @@ class Relay(Facade[relay.Relay]):
         self.blobs = Blobs(portal, inner.blobs)
         self.leases = Leases(portal, inner.leases)
         self.inboxes = Inboxes(portal, inner.inboxes)
+        self.decisions = Decisions(portal, inner.decisions)
+        self.tasks = Tasks(portal, inner.tasks)
         self.retention = Retention(portal, inner.retention)
         self.transfer = Transfer(portal, inner.transfer)
         self.tokens = Tokens(portal, inner.tokens)
@@ -83,6 +86,7 @@ class Relay(Facade[relay.Relay]):
     trim = waits(relay.Relay.trim)
     delete = waits(relay.Relay.delete)
     erase = waits(relay.Relay.erase)
+    ask = waits(relay.Relay.ask)
     register = waits(relay.Relay.register)
     agents = lists(relay.Relay.agents)
     viewers = lists(relay.Relay.viewers)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import click
 
 from trilane_protocol import jsontext
+from trilane_protocol.commands import DEFAULT_TTL
 from trilane_protocol.limits import MAX_INTEGER
 
 from .. import blocking, local
@@ -141,6 +142,13 @@ def connect(
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+ttl_option = click.option(
+    "--ttl",
+    type=Seconds(least=0.05),
+    default=DEFAULT_TTL,
+    show_default=True,
+    help="How long it is held without word from us.",
+)
 
 
 def parse_json(text: str | bytes) -> Any:
@@ -166,3 +174,16 @@ class Field(click.ParamType[tuple[str, Any]]):
             if not isinstance(parsed := jsontext.loads(os.fsencode(text)), list | dict):
                 return key, parsed
         return key, text
+
+
+class Listing(click.Group):
+    """A group whose command is ``ls``, unless another is named."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        named = args and args[0] in (*self.commands, *ctx.help_option_names)
+        return super().parse_args(ctx, args if named else ["ls", *args])
+
+
+def holder() -> str:
+    """What others see of our leases."""
+    return f"{os.uname().nodename}:{os.getpid()}"

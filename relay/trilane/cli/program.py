@@ -34,6 +34,8 @@ _COMMANDS: Final = {
     **dict.fromkeys(("send", "cancel", "agents"), "steer"),
     **dict.fromkeys(("inbox", "lease"), "work"),
     **dict.fromkeys(("commit", "record", "cursor", "blob"), "state"),
+    **dict.fromkeys(("ask", "answer", "decisions"), "deciding"),
+    "tasks": "tasks",
     "token": "tokens",
     **dict.fromkeys(("trim", "rm", "erase", "retention"), "removal"),
     "export": "exporting",

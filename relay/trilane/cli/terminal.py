@@ -55,6 +55,8 @@ class Command:
     ) -> None:
         #: Whether it was told to stop, by a signal to us, by Ctrl-C or by a cancel.
         self.interrupted = False
+        #: The last signal to us that it was passed.
+        self.signal: int | None = None
         self._argv = argv
         self._output = output
         self._remote = remote
@@ -217,7 +219,7 @@ class Command:
             if number == signal.SIGWINCH:
                 termios.tcsetwinsize(self._terminal, console.size())
             elif number in _FORWARDED:
-                self.interrupted = True
+                self.interrupted, self.signal = True, number
                 self._signal(number)
         if self._code is None and (reaped := os.waitpid(self._pid, os.WNOHANG))[0]:
             code = os.waitstatus_to_exitcode(reaped[1])

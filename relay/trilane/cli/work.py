@@ -12,7 +12,6 @@ from typing import IO, Any, Final
 
 import click
 
-from trilane_protocol.commands import DEFAULT_TTL
 from trilane_protocol.errors import Code
 from trilane_protocol.limits import MAX_VALUE_BYTES
 from trilane_protocol.states import MessageState
@@ -23,25 +22,13 @@ from ..client.commits import Commit
 from ..client.errors import Fenced, Refused
 from ..client.values import Message, Sent
 from ..stdio import STDOUT, say, write_all
-from .options import QUICK, Count, Seconds, client_options, connect, json_option
+from .options import QUICK, Count, Seconds, client_options, connect, holder, json_option, ttl_option
 from .output import compact, json_lines, table
 from .state import json_argument
 
 _CHECK_SECONDS: Final = 0.05
 _STOP_SECONDS: Final = 5.0
 _MAX_DELAY: Final = 30.0
-
-_ttl = click.option(
-    "--ttl",
-    type=Seconds(least=0.05),
-    default=DEFAULT_TTL,
-    show_default=True,
-    help="How long it is held without word from us.",
-)
-
-
-def _holder() -> str:
-    return f"{os.uname().nodename}:{os.getpid()}"
 
 
 def _as_bytes(value: object) -> bytes:
@@ -96,7 +83,7 @@ def lease() -> None:
 @lease.command("run")
 @click.argument("name")
 @click.argument("command", nargs=-1, required=True)
-@_ttl
+@ttl_option
 @click.option("--wait", type=Seconds(least=0), help="Give up after this long. [default: never]")
 @client_options
 def run_lease(
@@ -111,7 +98,7 @@ def run_lease(
     """
     with (
         connect(**where) as relay,
-        relay.leases.acquire(name, ttl=ttl, wait=wait, holder=_holder()) as held,
+        relay.leases.acquire(name, ttl=ttl, wait=wait, holder=holder()) as held,
     ):
         return _run_under(held, command, {})
 
@@ -243,7 +230,7 @@ def _handle(claim: blocking.Claim, message: Message, command: Sequence[str], rec
 @inbox.command()
 @click.argument("prefix")
 @click.argument("command", nargs=-1, required=True)
-@_ttl
+@ttl_option
 @click.option("--receipt", is_flag=True, help="Store the command's stdout as the receipt.")
 @click.option("--drain", is_flag=True, help="Exit when nothing is left to claim or to retry.")
 @client_options
@@ -259,7 +246,7 @@ def work(
       trilane inbox work thumbnails/ -- ./resize.sh
     """
     with connect(**where) as relay:
-        claim_next = partial(relay.inboxes.claim, prefix, ttl=ttl, holder=_holder())
+        claim_next = partial(relay.inboxes.claim, prefix, ttl=ttl, holder=holder())
         while True:
             retries = drain and any(relay.inboxes.messages(prefix, "delayed"))
             if not (claim := claim_next(wait=(_MAX_DELAY if retries else 0) if drain else None)):

@@ -12,7 +12,7 @@ from .link import Link
 from .party import Party
 
 #: Closing waits a little for these, even if their caller does not.
-_LASTING: Final = ("checkpoint", "release", "claim", "acquire")
+_LASTING: Final = ("checkpoint", "release", "claim", "acquire", "claim-task", "finish-task")
 
 
 class Call(Party):
@@ -59,7 +59,7 @@ class Wait(Call):
 
     def ask(self) -> None:
         super().ask()
-        if self._op == "claim":
+        if self._op in ("claim", "claim-task"):
             self._fields["again"] = True
 
     def receive(self, message: Payload, size: int) -> None:

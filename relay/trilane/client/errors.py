@@ -34,7 +34,16 @@ class Closed(TrilaneError):
 
 
 class Cancelled(TrilaneError):
-    """Somebody has cancelled the stream that was being produced."""
+    """Somebody has cancelled the stream that was being produced, or the run of a task."""
+
+
+class Undecided(TrilaneError):
+    """A decision was settled with no choice. Its ``status`` is ``cancelled`` or ``expired``."""
+
+    def __init__(self, id: str, status: str) -> None:
+        how = "was cancelled" if status == "cancelled" else "got no answer by its deadline"
+        super().__init__(f"decision {id!r} {how}")
+        self.status = status
 
 
 class Refused(TrilaneError):

@@ -82,18 +82,27 @@ class Lease(Committing):
                 await asyncio.sleep(self._renewed_at + self._ttl / 3 - self._loop.time())
                 async with asyncio.timeout_at(self._renewed_at + self._ttl):
                     await self.renew()
-        if not self._over:
+        self._lose()
+
+    def _lose(self) -> None:
+        if not (self._over or self.lost):
             self.lost = True
-            self._interrupter.fire()
+            self._stop()
+
+    def _stop(self) -> None:
+        self._interrupter.fire()
 
     async def keep(self) -> None:
         """Begin to renew it, without a block that could be cancelled."""
         self._keeper = self._keeper or asyncio.create_task(self._keep())
 
-    async def leave(self, error: BaseException | None) -> None:
-        """Release it, as befits a block that was left with ``error``."""
+    def _stop_renewing(self) -> None:
         if self._keeper:
             self._keeper.cancel()
+
+    async def leave(self, error: BaseException | None) -> None:
+        """Release it, as befits a block that was left with ``error``."""
+        self._stop_renewing()
         if self.lost and error is None:
             raise Fenced(f"the lease {self.name!r} was lost", Code.FENCED)
         if error is None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Final, Literal, Self
 from weakref import WeakSet
@@ -14,7 +14,8 @@ from .blobs import Blobs
 from .calls import Call, Greeting
 from .checks import checked
 from .commits import Commit, Committing
-from .errors import Closed, TrilaneError, Unreachable
+from .decisions import Decisions
+from .errors import Closed, TrilaneError, Undecided, Unreachable
 from .inboxes import Inboxes
 from .leases import Leases
 from .link import Link, Options
@@ -26,6 +27,7 @@ from .retention import Removing, Retention
 from .sender import Sender
 from .steering import Steering
 from .subscription import Reading, Subscription
+from .tasks import Tasks
 from .tokens import Tokens
 from .transfer import Transfer
 from .values import Committed
@@ -59,6 +61,8 @@ class Relay(Steering, Committing, Removing):
         self.blobs = Blobs(self._home)
         self.leases = Leases(self._home)
         self.inboxes = Inboxes(self._home)
+        self.decisions = Decisions(self._home)
+        self.tasks = Tasks(self._home)
         self.retention = Retention(self._home)
         self.transfer = Transfer(self._home)
         self.tokens = Tokens(self._home)
@@ -197,6 +201,28 @@ class Relay(Steering, Committing, Removing):
     async def commit(self, commit: Commit) -> Committed:
         """All of its steps take effect or none. After ``Refused`` it is none."""
         return await self._commit(commit)
+
+    async def ask(
+        self,
+        title: str,
+        choices: Sequence[str],
+        *,
+        id: str | None = None,
+        subject: str | None = None,
+        timeout: float | None = None,
+        default: str | None = None,
+    ) -> str:
+        """Wait for a person to choose, or after ``timeout`` seconds for the ``default`` to stand.
+
+        Raises ``Undecided`` if neither happens. Asking again with the same ``id`` and content gets
+        the same decision, and so an answer that was given meanwhile.
+        """
+        decision = await self.decisions.ask(
+            title, choices, id=id, subject=subject, timeout=timeout, default=default, wait=None
+        )
+        if decision.choice is None:
+            raise Undecided(decision.id, decision.status)
+        return decision.choice
 
     async def register(self, instance: str, capability: Mapping[str, Any] | None = None) -> None:
         """Be listed as an agent, with the streams that this relay produces, until it closes."""

@@ -15,11 +15,12 @@ from ..leases import LEASES, Lease
 from ..tables import milliseconds
 from ..waiting import Later
 from . import state
-from .queue import READY
-from .run import STEP, Run, shown_status
+from .queue import ASIDE, READY
+from .run import Run, shown_status
 from .state import ATTEMPTS, CLAIMS, DELAYS, Attempt, key
 
 _QUEUES: Final = {None: "", "commands": state.COMMANDS, "inputs": state.INPUTS}
+_SET_ASIDE_PER_COMMIT: Final = 64
 _SETTLED_AS: Final = {
     "succeeded": TaskStatus.SUCCEEDED,
     "failed": TaskStatus.FAILED,
@@ -82,16 +83,18 @@ async def claim(view: View, request: tasks.ClaimTask, identity: str) -> Payload 
     queues = [queue for queue in run.state.queues if only in ("", queue)]
     if run.state.paused or run.state.status is RunStatus.CANCELLING:
         queues = []
-    while view.work < STEP and (entry := await run.queue.first(queues)):
+    again = False
+    while not again and (entry := await run.queue.first(queues)):
         task = await state.definition(view, run.name, entry.task)
         marks = conflicts.marks(task) if forward else []
-        view.work += 1 + len(marks) // 4
         if await run.queue.take(entry, marks):
             granted = await _begin(run, task, request, identity)
             await run.save()
             return granted
+        view.tallies[ASIDE.name] += 1 + len(marks) // 16
+        again = view.tallies[ASIDE.name] >= _SET_ASIDE_PER_COMMIT
     run.queue.save()
-    return Later(nothing, READY.name, key(run.name, only), again=view.work >= STEP)
+    return Later(nothing, READY.name, key(run.name, only), again=again)
 
 
 async def _let_go(run: Run, task: graphs.Task) -> Attempt:

@@ -75,7 +75,7 @@ async def _parts(new: dict[str, graphs.Task], known: set[str], first: int) -> li
 
 
 def _version(run: RunState | None) -> tuple[int, int, bool] | None:
-    return run and (run.submitted_at, run.total, run.status is RunStatus.DELETING)
+    return (run.submitted_at, run.total, run.status is RunStatus.DELETING) if run else None
 
 
 async def _store(
