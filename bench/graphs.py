@@ -10,7 +10,7 @@ from .meter import Figures
 from .sockets import BenchError
 from .systems.trilane import Trilane
 
-_WORKERS = 16
+_WORKERS = 32
 
 
 def _build(count: int, rng: random.Random) -> list[dict]:
@@ -34,7 +34,9 @@ def _contended(count: int, rng: random.Random) -> list[dict]:
 SHAPES = {"build": _build, "contended": _contended}
 
 
-async def _one(system: Trilane, name: str, shape: str, count: int) -> tuple[float, float]:
+async def _one(
+    system: Trilane, name: str, shape: str, count: int, workers: int
+) -> tuple[float, float]:
     """The seconds to submit it, and to work it off."""
     tasks = SHAPES[shape](count, random.Random(count))
     given = [{"id": f"t{n}", "command": ["make", f"t{n}"], **t} for n, t in enumerate(tasks)]
@@ -58,7 +60,7 @@ async def _one(system: Trilane, name: str, shape: str, count: int) -> tuple[floa
         started = time.perf_counter()
         await relay.tasks.submit({"run": name, "tasks": given})
         submitted = time.perf_counter()
-        await asyncio.gather(*(work() for _ in range(_WORKERS)))
+        await asyncio.gather(*(work() for _ in range(workers)))
         worked = time.perf_counter()
         if (await relay.tasks.run(name)).counts != {"succeeded": count}:
             raise BenchError("not every task has succeeded")
@@ -67,12 +69,14 @@ async def _one(system: Trilane, name: str, shape: str, count: int) -> tuple[floa
 
 async def graph(system: Trilane, scale: float, shape: str) -> Figures:
     count = max(int(1000 * scale), 10)
-    await _one(system, "warm-up", shape, count // 5)
-    small = await _one(system, "small", shape, count)
-    large = await _one(system, "large", shape, 10 * count)
+    await _one(system, "warm-up", shape, count // 5, _WORKERS)
+    few = await _one(system, "few", shape, count, 4)
+    small = await _one(system, "small", shape, count, _WORKERS)
+    large = await _one(system, "large", shape, 10 * count, _WORKERS)
     return {
         "submit": large[0],
         "rate": 10 * count / large[1],
+        "few": count / few[1],
         "submit_ratio": large[0] / small[0] / 10,
         "work_ratio": large[1] / small[1] / 10,
     }

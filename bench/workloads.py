@@ -203,7 +203,8 @@ WORKLOADS = [
             partial(graphs.graph, shape=shape),
             [
                 Figure("submit", "s to submit 10,000 tasks", at_most(2)),
-                _rate(at_least(1000), "tasks claimed and finished/s"),
+                _rate(at_least(1000), "tasks claimed and finished/s, by 32 workers"),
+                _rate(None, "by 4 workers", "few"),
                 Figure("submit_ratio", "submitting a task / that with 1,000", _ABOUT_LINEAR),
                 Figure("work_ratio", "working a task / that with 1,000", _ABOUT_LINEAR),
             ],

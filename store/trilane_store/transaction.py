@@ -71,8 +71,8 @@ class Transaction:
         self.streams: dict[str, Stream] = {}
         self.changes: dict[int, Change] = {}
         self.written: Written = {}
-        #: By collection and prefix, how many of the earliest a view asked for, and which came.
-        self.ranked: dict[tuple[str, str], tuple[int, list[Record]]] = {}
+        #: By what a view has listed, how many records it asked for, and which came.
+        self.listed: dict[tuple[str, str, str | None], tuple[int, list[Record]]] = {}
         self.tallies: Counter[str] = Counter()
         self._loaded = streams
         self._records = records

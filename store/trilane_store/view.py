@@ -78,25 +78,38 @@ class View(Reader):
             if id.startswith(prefix)
         }
 
+    async def _first(
+        self, place: tuple[str, str, str | None], limit: int, pending: dict[str, Record | None]
+    ) -> list[Record]:
+        """Of the stored records that have not been written since: after an id, or else by rank.
+
+        Workers that share a commit all ask the same, and each must look past what the others took.
+        """
+        collection, prefix, after = place
+        asked, stored = self._transaction.listed.get(place, (0, []))
+        while (
+            len(found := [r for r in stored if r.id not in pending]) < limit
+            and len(stored) == asked
+        ):
+            asked = max(3 * asked, limit + len(stored) - len(found))
+            stored = await (
+                self._stored.earliest(collection, prefix, asked)
+                if after is None
+                else self._stored.records(collection, prefix, after, asked)
+            )
+            self._transaction.listed[place] = asked, stored
+        return found
+
     async def records(self, collection: str, prefix: str, after: str, limit: int) -> list[Record]:
         pending = self._pending(collection, prefix)
-        stored = await self._stored.records(collection, prefix, after, limit + len(pending))
+        found = await self._first((collection, prefix, after), limit, pending)
         if not pending:
-            return stored
-        found = [record for record in stored if record.id not in pending]
+            return found[:limit]
         found += [record for record in pending.values() if record and record.id > after]
         return sorted(found, key=_BY_ID)[:limit]
 
     async def earliest(self, collection: str, prefix: str, limit: int) -> list[Record]:
         pending = self._pending(collection, prefix)
-        # Workers that share a commit all ask this, and each must look past what the others took.
-        asked, stored = self._transaction.ranked.get((collection, prefix), (0, []))
-        while (
-            len(found := [r for r in stored if r.id not in pending]) < limit
-            and len(stored) == asked
-        ):
-            asked = max(2 * asked, limit, 4)
-            stored = await self._stored.earliest(collection, prefix, asked)
-            self._transaction.ranked[collection, prefix] = asked, stored
+        found = await self._first((collection, prefix, None), limit, pending)
         found += [record for record in pending.values() if record and record.due_at is not None]
         return sorted(found, key=_BY_RANK)[:limit]

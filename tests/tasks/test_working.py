@@ -7,6 +7,7 @@ import trilane
 from tests.support.clock import until
 from tests.support.graphs import claim_all, conflict, events, graph, random_tasks, statuses
 from tests.support.reading import listed, status, waiting
+from trilane.coordination.runs import places
 
 UNDO = {"undo": ["undo"]}
 TOKEN = "a-workers-own-token"
@@ -29,7 +30,8 @@ async def test_after_needs_success_and_after_any_only_an_end(server, relay, task
 
 
 @pytest.mark.parametrize("seed", range(6))
-async def test_each_claim_is_the_best_task_that_can_run(relay, tasks, seed):
+async def test_each_claim_is_the_best_task_that_can_run(relay, tasks, seed, monkeypatch):
+    monkeypatch.setattr(places, "_MOST_ENTRIES", 6 if seed % 2 else 512)
     rng = random.Random(seed)
     given = random_tasks(rng, 80)
     for task in rng.sample(given, 30):

@@ -17,7 +17,7 @@ from ..waiting import Later
 from . import state
 from .queue import ASIDE, READY
 from .run import Run, shown_status
-from .state import ATTEMPTS, CLAIMS, DELAYS, Attempt, key
+from .state import ATTEMPTS, DELAYS, Attempt, key
 
 _QUEUES: Final = {None: "", "commands": state.COMMANDS, "inputs": state.INPUTS}
 _SET_ASIDE_PER_COMMIT: Final = 64
@@ -58,17 +58,21 @@ async def _begin(run: Run, task: graphs.Task, request: tasks.ClaimTask, identity
     number, stored.incarnation = last.number + 1 if last else 1, lease.generation
     attempt = Attempt(number, lease.token, view.now, identity, request.holder, lease.generation)
     stored.attempt = attempt
-    CLAIMS.put(view, key(run.name, lease.token.hex()), task.id)
     run.move(task.id, TaskStatus.RUNNING, attempt=number, holder=request.holder)
     return _granted(run, task, attempt, lease)
 
 
 async def _granted_before(run: Run, request: tasks.ClaimTask) -> Payload | None:
-    view = run.view
-    if id := await CLAIMS.get(view, key(run.name, leases.hashed(request.token).hex())):
-        lease = await leases.load(view, _lease_name(run.name, id))
-        if lease.is_held_with(request.token, view.now) and (last := (await run.task(id)).attempt):
-            return _granted(run, await state.definition(view, run.name, id), last, lease)
+    """Only running tasks have leases, and this is asked only after a break."""
+    view, prefix, after = run.view, _lease_name(run.name, ""), ""
+    token = leases.hashed(request.token)
+    while records := await view.records(LEASES.name, prefix, after, 500):
+        for record in (record for record in records if token in record.value):
+            id, lease = record.id.removeprefix(prefix), LEASES.value(record)
+            mine = "/" not in id and lease.is_held_with(request.token, view.now)
+            if mine and (last := (await run.task(id)).attempt):
+                return _granted(run, await state.definition(view, run.name, id), last, lease)
+        after = records[-1].id
     return None
 
 
@@ -93,7 +97,8 @@ async def claim(view: View, request: tasks.ClaimTask, identity: str) -> Payload 
             return granted
         view.tallies[ASIDE.name] += 1 + len(marks) // 16
         again = view.tallies[ASIDE.name] >= _SET_ASIDE_PER_COMMIT
-    run.queue.save()
+    if view.written:
+        await run.save()
     return Later(nothing, READY.name, key(run.name, only), again=again)
 
 
@@ -101,7 +106,6 @@ async def _let_go(run: Run, task: graphs.Task) -> Attempt:
     attempt = (await run.task(task.id)).attempt
     assert attempt, "a task that has a lease has an attempt"
     LEASES.delete(run.view, _lease_name(run.name, task.id))
-    CLAIMS.delete(run.view, key(run.name, attempt.token.hex()))
     if run.state.status is RunStatus.RUNNING:
         await run.queue.give_up(conflicts.marks(task))
     attempt.ended_at = run.view.now

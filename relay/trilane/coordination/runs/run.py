@@ -13,6 +13,7 @@ from .state import DEFINITIONS, DEPENDENTS, RUNS, STEPS, TASKS, UNDOS, RunState,
 
 #: About how many tasks one procedure deals with. The rest is left to later steps.
 STEP: Final = 200
+_READ: Final = 16
 
 
 class Run:
@@ -20,7 +21,7 @@ class Run:
         self.view = view
         self.name = name
         self.state = stored
-        self.queue = Queue(view, name)
+        self.queue = Queue(view, name, stored)
         #: Tasks that have finished, whose dependents are to be told.
         self.finished: list[str] = []
         self._tasks: dict[str, TaskState] = {}
@@ -84,10 +85,13 @@ class Run:
         while self.finished and view.work < STEP:
             id = self.finished[-1]
             succeeded = (await self.task(id)).status is TaskStatus.SUCCEEDED
-            records = await view.records(DEPENDENTS.name, key(self.name, id, ""), "", 2)
-            if len(records) < 2:
+            records = await view.records(DEPENDENTS.name, key(self.name, id, ""), "", _READ)
+            if len(records) < _READ:
                 self.finished.pop()
-            for record in records[:1]:
+            for record in records:
+                if view.work >= STEP:
+                    self.finished.append(id)
+                    break
                 DEPENDENTS.delete(view, record.id)
                 for other, strict in DEPENDENTS.value(record):
                     view.work += 1
@@ -96,9 +100,9 @@ class Run:
                         self.move(other, TaskStatus.BLOCKED, because=id)
                     elif task.status is TaskStatus.PENDING and not task.needs:
                         self.move(other, TaskStatus.READY)
-        for id in self.finished:
+        for id in set(self.finished):
             view.put(state.UNTOLD, key(self.name, id), b"")
-        self.state.untold += len(self.finished)
+            self.state.untold += 1
 
     async def _conclude(self) -> None:
         run = self.state
@@ -137,7 +141,7 @@ class Run:
             await self._conclude()
         for id, task in self._tasks.items():
             TASKS.put(view, key(self.name, id), task)
-        self.queue.save()
+        await self.queue.places.save()
         RUNS.put(view, self.name, run)
         if self._events:
             await events.record(view, self.name, self._events, run.status)

@@ -26,6 +26,8 @@ class RunState(Struct):
     successes: int = 0
     #: The queues that its tasks have been in.
     queues: list[str] = []
+    #: How many records its places are in.
+    shards: int = 1
     #: Work that is done a step at a time: parts that are not set up, finished tasks whose
     #: dependents are not all told, and in a cancel the last task that it has reached.
     parts: int = 0
@@ -96,8 +98,6 @@ DEPENDENTS: Final = Table("task-dependents", list[tuple[str, bool]])
 UNTOLD: Final = "tasks-untold"
 #: By task, due when it may be tried again.
 DELAYS: Final = "task-delays"
-#: By the hash of a worker's token, its task.
-CLAIMS: Final = Table("task-claims", str)
 #: The tasks that have something to undo, the last to succeed first.
 UNDOS: Final = Table("task-undos", str)
 

@@ -19,12 +19,13 @@ from .. import deletion, leases
 from ..tables import milliseconds
 from ..waiting import Later
 from . import state
-from .queue import ASIDE, PLACES, READY
+from .places import SHARDS
+from .queue import ASIDE, READY
 from .run import STEP, Run, describe
 from .state import DEPENDENTS, PARTS, RUNS, TASKS, UNTOLD, key
 
 #: What only a run that goes forward needs, and what is left once it is over.
-_SCHEDULE: Final = (READY.name, ASIDE.name, PLACES.name, DEPENDENTS.name, UNTOLD, state.DELAYS)
+_SCHEDULE: Final = (READY.name, ASIDE.name, SHARDS.name, DEPENDENTS.name, UNTOLD, state.DELAYS)
 _HISTORY: Final = (state.UNDOS.name, state.ATTEMPTS.name, TASKS.name, state.DEFINITIONS)
 
 
