@@ -13,13 +13,14 @@ import asyncio
 import sys
 from pathlib import Path
 from urllib.parse import quote
+from zlib import crc32
 
 import trilane
 
 
 async def reconcile(relay: trilane.Relay, lease: trilane.Lease, folder: Path, id: str) -> None:
     wanted = await relay.records.get("files", id)
-    path = folder / f"{quote(id, safe='')}.txt"
+    path = folder / f"{quote(id, safe='')[:100]}-{crc32(id.encode()):08x}.txt"
     if not wanted.version:
         path.unlink(missing_ok=True)
         await lease.commit(trilane.Commit().delete("files-status", id))

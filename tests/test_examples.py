@@ -114,15 +114,17 @@ def test_the_bridge(process, monkeypatch):
 
 def test_the_reconcile_loop(process, tmp_path):
     def files():
-        return {path.name: path.read_text() for path in (tmp_path / "out").glob("*")}
+        return {
+            path.name.partition("-")[0]: path.read_text() for path in (tmp_path / "out").glob("*")
+        }
 
     with trilane.blocking.connect() as relay:
         with example("reconcile", tmp_path / "out"):
             for id, text in (("a", "1"), ("../b", "2"), ("a", "3")):
                 relay.records.put("files", id, {"text": text})
-            wait_until(lambda: files() == {"a.txt": "3", "..%2Fb.txt": "2"})
+            wait_until(lambda: files() == {"a": "3", "..%2Fb": "2"})
         succeeds("record", "rm", "files", "a")
         relay.records.put("files", "bad", 7)
         with example("reconcile", tmp_path / "out"):
             wait_until(lambda: (relay.records.get("files-status", "bad").value or {}).get("error"))
-        assert files() == {"..%2Fb.txt": "2"}
+        assert files() == {"..%2Fb": "2"}

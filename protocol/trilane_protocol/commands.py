@@ -120,6 +120,8 @@ class Guard(Shape, kw_only=True):
         super().__post_init__()
         if self.release and self.token is None:
             raise invalid("token", "given to release a lease")
+        if self.release and self.lease.startswith(TASK_PREFIX):
+            raise invalid("release", "left out for a task, whose attempt ends by finishing it")
 
 
 class Commit(Command, dict=True, kw_only=True):

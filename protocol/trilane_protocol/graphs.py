@@ -156,6 +156,10 @@ def parse(run: str, text: msgspec.Raw, number: int) -> Task:
             raise _wrong(id, field, "its first word is empty, or one holds a NUL")
     if task.input is not UNSET and jsontext.is_deeper(task.input, MAX_META_DEPTH):
         raise _wrong(id, "input", f"it is nested over {MAX_META_DEPTH} levels deep")
+    try:
+        task.input = task.input if task.input is UNSET else jsontext.exact_copy(task.input)
+    except ValueError as error:
+        raise _wrong(id, "input", str(error)) from None
     task.after = sorted(set(task.after))
     task.after_any = sorted(set(task.after_any).difference(task.after))
     task.reads = task.reads and _paths(id, "reads", task.reads)

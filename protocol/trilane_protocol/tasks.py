@@ -54,6 +54,8 @@ class SteerRun(Command, kw_only=True):
     do: Literal["pause", "resume", "cancel"]
     #: How long the tasks that are running have to stop.
     grace: Seconds = DEFAULT_GRACE
+    #: Without it, no further undo begins.
+    undo: bool = True
 
 
 class DeleteRun(Command, kw_only=True):
@@ -103,4 +105,5 @@ class SettleTask(Command, kw_only=True):
     checks = {"run": name, "task": name}
     run: str
     task: str
+    attempt: Integer
     outcome: Literal["succeeded", "failed", "retry"]

@@ -104,16 +104,20 @@ def test_a_run_that_fails_is_undone_and_its_worker_exits_1(tmp_path):
         ("run", "cancelled", 1),
         ("stream", "failed", 1),
         ("signal", "ready", -signal.SIGTERM),
+        ("kill", "running", -signal.SIGKILL),
         ("lease", "failed", 1),
     ],
 )
 def test_a_command_is_stopped(stop, status, code):
     retry = {"attempts": 1 if stop == "lease" else 3}
-    submit(a=sh("trap 'exit 0' TERM; sleep 100 & echo pid $!.; wait", retry=retry))
+    submit(a=sh("timeout 100 sh -c 'echo pid $$.; exec sleep 100'; true", retry=retry))
     with spawn("tasks", "work", "r", "--ttl", "1" if stop == "lease" else "30") as worker:
         pid = int(read_until(worker.stdout.fileno(), rb"pid (\d+)\.")[1])
         if stop == "signal":
+            worker.send_signal(signal.SIGTSTP)
             worker.terminate()
+        elif stop == "kill":
+            worker.kill()
         elif stop == "lease":
             worker.send_signal(signal.SIGSTOP)
             wait_until(lambda: shown()["a"][0] == "failed")
@@ -156,3 +160,38 @@ def test_a_file_as_it_was_saved_is_the_same_graph(tmp_path, encoding):
 )
 def test_a_mistake_in_a_file_is_named(text, words):
     assert words in fails("tasks", "submit", "-", input=text)
+
+
+def test_a_command_has_the_whole_grace_and_is_undone_if_it_finishes(tmp_path):
+    submit(a=sh("trap 'sleep 1; touch made; exit 0' TERM; echo up; sleep 99", undo=["rm", "made"]))
+    with spawn("tasks", "work", "r", cwd=tmp_path) as worker:
+        read_until(worker.stdout.fileno(), b"up")
+        succeeds("tasks", "cancel", "r")
+        assert worker.wait(30) == 1
+    (task,) = lines("tasks", "show", "r")
+    assert (task["status"], task["undo"]) == ("succeeded", "succeeded")
+
+
+def test_a_signal_ends_a_worker_whose_server_is_away(process):
+    submit(a=sh("echo up; sleep 99"))
+    with spawn("tasks", "work", "r", "--retry-for", "1000") as worker:
+        read_until(worker.stdout.fileno(), b"up")
+        process.kill()
+        worker.terminate()
+        assert worker.wait(30) == -signal.SIGTERM
+
+
+def test_neither_a_closed_stdout_nor_a_bad_list_of_artifacts_ends_a_worker(tmp_path, monkeypatch):
+    monkeypatch.setenv("API_KEY", "hunter2hunter2")
+    scripts = {
+        "prints": "seq 100000",
+        "removes": "rm $TRILANE_ARTIFACTS",
+        "nul": "printf 'a\\0b' > $TRILANE_ARTIFACTS",
+        "fifo": "mkfifo $API_KEY; echo $API_KEY > $TRILANE_ARTIFACTS",
+    }
+    submit(**{id: sh(script, retry={"attempts": 1}) for id, script in scripts.items()})
+    with spawn("tasks", "work", "r", cwd=tmp_path) as worker:
+        worker.stdout.close()
+        assert worker.wait(30) == 1
+    assert [status for status, _ in shown().values()] == ["failed"] * 2 + ["succeeded"] * 2
+    assert b"[masked API_KEY]" in succeeds("tasks", "show", "r").stdout

@@ -107,3 +107,25 @@ async def test_a_streams_writers_are_forgotten_with_it(server, http, clock):
     while await store.records(LEFTOVERS.name, "", "", 1):
         await clock.advance(1)
     assert await store.records(WRITERS, "", "", 1) == []
+
+
+async def test_a_long_response_is_a_use_for_as_long_as_it_goes_on(server, http, clock):
+    await http.put("s", headers=MINUTE)
+    for _ in range(5):
+        await http.post("s", content=b"." * 8_000_000, headers=TEXT)
+    size = 0
+    async with http.stream("GET", "s") as answer:
+        async for data in answer.aiter_bytes(2_000_000):
+            size += len(data)
+            await clock.advance(5, step=5)
+    assert size == 40_000_000
+
+
+async def test_a_short_ttl_that_is_followed_seldom_writes(server, http, clock):
+    await http.put("s", headers=TEXT | {"Stream-TTL": "1"})
+    async with follow(http, "s"):
+        for _ in range(100):
+            await clock.advance(0.1)
+            await server.services.committer.settled()
+        assert await status(server, "s") == "open"
+    assert len(server.disk.groups) < 10

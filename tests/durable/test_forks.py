@@ -268,7 +268,9 @@ async def test_an_erasure_names_the_sources_that_still_store_the_chunks(http, re
     assert (await relay.erase("c", reason="r")).kept_in == ["b", "a"]
     assert (await relay.erase("part", reason="r")).kept_in == ["a"]
     assert (await relay.erase("b", reason="r")).kept_in == ["a"]
-    assert (await relay.erase("d", reason="r")).kept_in == []
+    assert (await relay.erase("c", reason="r")).kept_in == ["b", "a"]
+    assert (await relay.erase("d", start=1, reason="r")).kept_in == ["b"]
+    assert (await relay.erase("a", reason="r")).kept_in == []
 
 
 @pytest.mark.parametrize("lost", "abc")
@@ -276,9 +278,12 @@ async def test_a_salvage_that_loses_one_of_a_family_leaves_the_rest_sound(
     server, http, clock, lost
 ):
     await http.put("a", content="1", headers=TEXT)
+    await http.post("a", content="erased", headers=TEXT)
     for source, name in ("ab", "bc"):
         await fork(http, name, source)
         await http.post(name, content=name, headers=TEXT)
+    async with server.relay() as relay:
+        await relay.erase("a", start=1, reason="r")
     await http.delete("a")
     await server.stop()
     with closing(sqlite3.connect(server.settings.data / DATABASE)) as database, database:

@@ -180,3 +180,17 @@ async def test_the_listed_conflicts_are_those_of_comparing_every_pair(tasks, see
     pairs = [(a["id"], b["id"]) for a, b in itertools.combinations(given, 2) if conflict(a, b)]
     found = [sorted(one[:2]) for one in await listed(tasks.conflicts("r"))]
     assert sorted(found) == sorted(map(sorted, pairs))
+
+
+async def test_a_run_and_a_task_cannot_share_a_stream(tasks):
+    await tasks.submit(graph("n/c", x={}))
+    await tasks.submit(graph("n", b={}))
+    for clash in (graph("n/b", x={}), graph("n", c={})):
+        with pytest.raises(trilane.Conflict, match="run"):
+            await tasks.submit(clash)
+
+
+async def test_a_number_that_would_change_is_refused(server):
+    text = '[{"id": "a", "input": 18446744073709551617}]'
+    refusal = await (await server.wire()).ask("submit-run", run="r", tasks=text)
+    assert refusal["message"].startswith("task 'a', field 'input': an integer beyond 64 bits")

@@ -278,3 +278,91 @@ async def test_a_worker_needs_only_produce_under_the_run_and_cannot_submit(serve
         async with await worker.tasks.claim("r") as task:
             await task.renew()
         assert (await worker.tasks.run("r")).status == "succeeded"
+
+
+async def test_a_block_that_checks_is_cancelled_and_not_undone(relay, tasks):
+    await tasks.submit(graph(a=UNDO))
+    task = await tasks.claim("r")
+    task.on_stop = lambda _: None
+
+    async def work():
+        async with task:
+            await tasks.cancel("r")
+            await until(lambda: task.cancelled)
+            task.check()
+
+    with pytest.raises(trilane.Cancelled):
+        await work()
+    assert await tasks.claim("r") is None
+    assert await statuses(relay) == {"a": "cancelled"}
+
+
+async def test_cancelling_a_tasks_stream_fails_it_for_good(relay, tasks):
+    async def work():
+        async with await tasks.claim("r") as task, relay.produce(task.stream):
+            await relay.cancel(task.stream)
+            await asyncio.Event().wait()
+
+    await tasks.submit(graph(a={}))
+    with pytest.raises(trilane.Cancelled):
+        await work()
+    assert await statuses(relay) == {"a": "failed"}
+
+
+async def test_an_attempt_has_one_result_and_an_exit_code_can_be_its_error(tasks):
+    await tasks.submit(graph(a={}))
+    task = await tasks.claim("r")
+    with pytest.raises(trilane.Refused, match="by finishing it"):
+        await task.commit(trilane.Commit().put("c", "r", 1), release=True)
+    assert await task.finish(exit_code=3) == "delayed"
+    with pytest.raises(trilane.Closed, match="over already"):
+        await task.finish()
+
+
+async def test_tasks_that_need_two_busy_paths_are_not_gone_through_at_each_turn(
+    server, relay, tasks
+):
+    both = {f"both{n}": {"writes": ["a", "b", f"own{n}"], "priority": 1} for n in range(100)}
+    await tasks.submit(
+        graph(**{f"{path}{n}": {"writes": [path]} for n in range(20) for path in "ab"})
+    )
+    running = [*(await claim_all(relay)).values()]
+    await tasks.submit(graph(**both))
+    moves = []
+    server.services.store.watch(lambda _, written: moves.extend(written.get("tasks-aside", ())))
+    for _ in range(30):
+        await running.pop(0).finish()
+        running.append(await tasks.claim("r"))
+    assert len(moves) < 400
+
+
+async def test_a_token_that_is_used_again_finishes_only_its_own_attempt(server, tasks, clock):
+    await tasks.submit(graph(a={"repeatable": False}))
+    wire, place = await server.wire(), {"run": "r", "task": "a", "attempt": 1}
+    await wire.ask("claim-task", run="r", token=TOKEN, ttl=1)
+    await clock.advance(2)
+    await wire.ask("settle-task", **place, outcome="retry")
+    assert (await wire.ask("claim-task", run="r", token=TOKEN, ttl=1))["attempt"] == 2
+    assert (await wire.ask("finish-task", **place, token=TOKEN))["code"] == "fenced"
+    await clock.advance(2)
+    assert (await wire.ask("settle-task", **place, outcome="retry"))["status"] == "in-doubt"
+
+
+async def test_undos_can_be_held_and_called_off(relay, tasks):
+    await tasks.submit(graph(a=UNDO, b=UNDO, bad={}))
+    a, b, bad = (await claim_all(relay)).values()
+    await tasks.pause("r")
+    for task in (a, b, bad):
+        await task.finish("e" if task is bad else None, retry=False)
+    assert (await tasks.cancel("r")).status == "paused"
+    assert (await tasks.cancel("r", undo=False)).status == "failed"
+    assert [task.undo for task in await listed(tasks.list("r"))] == [None, "cancelled", None]
+
+
+async def test_tasks_with_many_paths_are_claimed_a_few_to_a_commit(server, relay, tasks):
+    await tasks.submit(graph(**{t: {"writes": [f"{t}{n}" for n in range(2000)]} for t in "abcd"}))
+    leased = []
+    server.services.store.watch(lambda _, written: leased.append(len(written.get("leases", ()))))
+    claimed = await asyncio.gather(*(tasks.claim("r", wait=0) for _ in range(4)))
+    assert await asyncio.gather(*(task.finish() for task in claimed)) == ["succeeded"] * 4
+    assert max(leased) == 1

@@ -19,7 +19,7 @@ class Decisions(Facade[decisions.Decisions]):
 
 
 class Task(Held[tasks.Task]):
-    """Its block is not interrupted. Look at ``cancelled`` and ``lost``, or use ``on_stop``."""
+    """Its block is not interrupted. Call ``check`` now and then, or use ``on_stop``."""
 
     def __init__(self, portal: Portal, inner: tasks.Task) -> None:
         super().__init__(portal, inner)
@@ -37,6 +37,9 @@ class Task(Held[tasks.Task]):
     @on_stop.setter
     def on_stop(self, callback: Callable[[float], object] | None) -> None:
         self._inner.on_stop = callback
+
+    def check(self) -> None:
+        self._inner.check()
 
     finish = waits(tasks.Task.finish)
 

@@ -27,6 +27,7 @@ from .masking import Masker, secrets_of
 from .options import F
 from .remote import Remote
 from .spool import LIMIT_BYTES, Spool
+from .supervisor import Supervisor
 from .terminal import Command
 
 #: How long the server has to refuse us before the command is started regardless.
@@ -102,17 +103,12 @@ def _environment(pass_token: bool) -> dict[str, str]:
     return environment
 
 
-def _execute(command: Command, program: str, remote: Remote) -> tuple[Status, int]:
+def _execute(command: Command, program: str) -> "Ran":
     try:
         code = command.run()
     except OSError as error:
-        say(f"cannot run {program}: {error.strerror}")
-        return Status.FAILED, _CANNOT_RUN
-    if remote.kill_at is not None:
-        say("the command was cancelled")
-    if command.interrupted:
-        return Status.CANCELLED, code
-    return Status.FAILED if code else Status.COMPLETED, code
+        return Ran(_CANNOT_RUN, trouble=f"cannot run {program}: {error.strerror}")
+    return Ran(code, command.stopped)
 
 
 class Job(NamedTuple):
@@ -125,9 +121,10 @@ class Job(NamedTuple):
 
 class Ran(NamedTuple):
     code: int
-    #: Whether it was stopped from afar, and the signal to us that it was passed, if any.
-    cancelled: bool = False
-    signal: int | None = None
+    #: Whether it was told to stop, other than by a signal that we passed on.
+    stopped: bool = False
+    #: Why it could not be started.
+    trouble: str | None = None
 
 
 def relaying_options(command: F) -> F:
@@ -160,20 +157,28 @@ class Relaying:
     pass_token: bool
     ephemeral: bool
     allow_input: bool = False
+    supervisor: Supervisor | None = None
 
     def __post_init__(self) -> None:
         if unset := [name for name in self.mask if name not in os.environ]:
             raise click.UsageError(f"There is no variable {unset[0]} to mask.")
         self._remote = Remote(self.allow_input)
+        self._uploading: blocking.Relay | None = None
 
-    def stop(self, grace: float) -> None:
-        """Stop the job that is running or about to. Safe in any thread."""
-        self._remote.cancel(grace)
+    def stop_within(self, seconds: float) -> None:
+        """The job that is running or about to. Safe in any thread."""
+        self._remote.stop_within(seconds)
+
+    def hurry(self, seconds: float) -> None:
+        """From now on, wait no longer than this for a server that is away."""
+        self.retry_for = seconds
+        if self._uploading:
+            self._uploading.options.retry_for = seconds
 
     def forget_stop(self) -> None:
         self._remote.kill_at = None
 
-    def _masker(self, relay: blocking.Relay) -> Masker:
+    def masker(self, relay: blocking.Relay) -> Masker:
         known = {"our token": relay.options.address.token() or "", **os.environ}
         named = {name: known[name] for name in self.mask}
         # Somebody who types must see each key at once, and can print any secret anyway.
@@ -185,15 +190,17 @@ class Relaying:
         program, remote = job.command[0], self._remote
         if not shutil.which(program):
             exists = "/" in program and Path(program).exists()
-            say(f"cannot run {program}: {'it is not executable' if exists else 'no such command'}")
-            return Ran(_CANNOT_RUN if exists else _NOT_FOUND)
+            why = f"cannot run {program}: {'it is not executable' if exists else 'no such command'}"
+            return Ran(_CANNOT_RUN if exists else _NOT_FOUND, trouble=why)
         variables = {f"TRILANE_{name}": str(value) for name, value in job.variables.items()}
         with (
             contextlib.closing(Spool()) as spool,
             blocking.connect(self.url, retry_for=math.inf, connect_within=None) as relay,
         ):
             environment = _environment(self.pass_token) | variables
-            running = Command(job.command, spool, remote, self._masker(relay), environment)
+            running = Command(
+                job.command, spool, remote, self.masker(relay), environment, self.supervisor
+            )
             producer = relay.produce(
                 job.stream,
                 content_type=DEFAULT_CONTENT_TYPE,
@@ -212,17 +219,19 @@ class Relaying:
                     raise upload.error
                 opened()
                 upload.running = True
-                _, code = upload.ending = _execute(running, program, remote)
+                ran = _execute(running, program)
+                status = Status.FAILED if ran.code else Status.COMPLETED
+                upload.ending = Status.CANCELLED if running.interrupted else status, ran.code
             except BaseException:
                 relay.options.retry_for = 0
                 raise
             else:
-                relay.options.retry_for = self.retry_for or RETRY_FOR
+                self._uploading, relay.options.retry_for = relay, self.retry_for or RETRY_FOR
             finally:
                 upload.running = False
                 spool.end()
                 _wait_for(upload, relay, job.stream)
-        return Ran(code, running.interrupted and remote.kill_at is not None, running.signal)
+        return ran
 
 
 def _wait_for(upload: _Upload, relay: blocking.Relay, name: str) -> None:

@@ -1,6 +1,7 @@
 """What reaches a running command from the relay's threads: input, and a cancel."""
 
 import contextlib
+import math
 import os
 import queue
 import time
@@ -31,7 +32,10 @@ class Remote:
             os.write(self.doorbell, b"\0")
 
     def cancel(self, grace: float) -> None:
-        self.kill_at = time.monotonic() + min(grace / 2, _GRACE_SECONDS)
+        self.stop_within(min(grace / 2, _GRACE_SECONDS))
+
+    def stop_within(self, seconds: float) -> None:
+        self.kill_at = min(time.monotonic() + seconds, self.kill_at or math.inf)
         self._ring()
 
     def pass_on(self, inputs: Iterable[Input]) -> None:

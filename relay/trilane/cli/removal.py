@@ -84,7 +84,7 @@ def erase(
     else:
         say(f"stream {name!r} has no chunks")
     for source in kept_in:
-        say(f"some came from stream {source!r}; erase them there too, even if it was deleted")
+        say(f"some came from {source!r}; they stay there until erased, even if it is deleted")
 
 
 @click.group()

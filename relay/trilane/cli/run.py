@@ -42,4 +42,7 @@ def run(command: tuple[str, ...], stream: str | None, **options: Any) -> int:
         if stream is None:
             say(f"watch with: trilane tail {job.stream}")
 
-    return Relaying(**options).run(job, opened).code
+    ran = Relaying(**options).run(job, opened)
+    if ran.trouble or ran.stopped:
+        say(ran.trouble or "the command was cancelled")
+    return ran.code

@@ -15,11 +15,12 @@ from trilane_protocol.text import printable
 
 from .. import blocking
 from ..client.runs import Run
+from ..client.subscription import Chunk
 from ..stdio import STDERR, STDOUT, say, write_all
 from .options import client_options, connect
 
 _REDRAW_SECONDS: Final = 0.1
-_BAR: Final = "{desc} {n}/{total} |{bar:24}| {elapsed}{postfix}"
+_BAR: Final = "{desc} {n}/{total} |{bar:24}|{unit}"
 #: The bar has them.
 _QUIET: Final = (TaskStatus.PENDING, TaskStatus.READY)
 
@@ -28,8 +29,12 @@ def counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{counts[status]} {status}" for status in TaskStatus if status in counts)
 
 
-def conclude(run: Run) -> int:
+def summarise(run: Run) -> None:
     say(f"run {run.name!r}: {run.status}; {counted(run.counts)}")
+
+
+def conclude(run: Run) -> int:
+    summarise(run)
     return int(run.status != RunStatus.SUCCEEDED)
 
 
@@ -49,12 +54,23 @@ def _line(event: Payload) -> str:
     )
 
 
+def _lines(batch: list[Chunk]) -> Iterator[str]:
+    for chunk in batch:
+        # Whoever may produce there can add anything.
+        with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError, OverflowError):
+            event = jsontext.loads(chunk.text.encode())
+            if event.get("status") not in _QUIET or "error" in event:
+                yield _line(event)
+
+
 @contextlib.contextmanager
 def _display() -> Iterator[Callable[[list[str], Run | None], None]]:
     """Prints lines, above a bar if stderr is a terminal."""
     from tqdm import tqdm  # Slow to import.
 
-    with tqdm(bar_format=_BAR, total=1, disable=None, leave=False, dynamic_ncols=True) as bar:
+    with tqdm(
+        bar_format=_BAR, total=1, unit="", disable=None, leave=False, dynamic_ncols=True
+    ) as bar:
 
         def show(lines: list[str], run: Run | None) -> None:
             bar.clear()
@@ -62,7 +78,8 @@ def _display() -> Iterator[Callable[[list[str], Run | None], None]]:
             if run:
                 bar.total, bar.n = run.total, sum(run.counts.get(s, 0) for s in FINISHED)
                 bar.set_description_str(printable(f"{run.name}: {run.status}"), refresh=False)
-                bar.set_postfix_str(counted(run.counts))
+                bar.unit = f" {counted(run.counts)}"
+                bar.refresh()
 
         yield show
 
@@ -72,9 +89,7 @@ def _follow(relay: blocking.Relay, name: str) -> None:
     events = relay.subscribe(name, offset=relay.describe(name).first_offset)
     with _display() as show:
         for batch in events.batches():
-            found = [jsontext.loads(chunk.text.encode()) for chunk in batch]
-            told = [e for e in found if e.get("status") not in _QUIET or "error" in e]
-            show(list(map(_line, told)), relay.tasks.run(name) if live else None)
+            show(list(_lines(batch)), relay.tasks.run(name) if live else None)
             time.sleep(_REDRAW_SECONDS if live and len(batch) < 100 else 0)
 
 

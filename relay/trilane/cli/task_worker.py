@@ -1,9 +1,9 @@
 """``trilane tasks work``."""
 
 import os
-import signal
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
@@ -16,10 +16,14 @@ from ..client.errors import Fenced, Refused
 from ..stdio import STDIN, say
 from .options import client_options, connect, holder, ttl_option
 from .relaying import Job, Ran, Relaying, relaying_options
+from .supervisor import Supervisor
 from .task_view import conclude
 
-#: Of a command whose lease is lost, since another worker may be about to run it.
-_LOST_GRACE: Final = 1.0
+#: How long a command has to stop if its lease is lost, and if we are told to.
+_LOST_SECONDS: Final = 0.5
+_SIGNALLED_SECONDS: Final = 5.0
+#: And how long we then wait for a server that is away.
+_HURRIED_SECONDS: Final = 2.0
 _QUIET_SECONDS: Final = 30.0
 
 
@@ -31,48 +35,69 @@ def _give_stdin(data: bytes) -> None:
         os.dup2(file.fileno(), STDIN)
 
 
-def _artifacts(relay: blocking.Relay, task: blocking.Task, listed: Path) -> dict[str, str]:
-    found = {}
-    for name in filter(None, os.fsdecode(listed.read_bytes()).splitlines()):
-        with Path(name).open("rb") as file:
-            found[name] = relay.blobs.put(file, under=task.stream)
-    return found
+class _Worker:
+    def __init__(self, relay: blocking.Relay, relaying: Relaying, command: Sequence[str]) -> None:
+        self._relay = relay
+        self._relaying = relaying
+        self._command = command
+        self._supervisor = relaying.supervisor = Supervisor(self._stop)
 
+    def _stop(self) -> None:
+        self._relaying.stop_within(_SIGNALLED_SECONDS)
+        self._relaying.hurry(_HURRIED_SECONDS)
+        self._relay.options.retry_for = _HURRIED_SECONDS
 
-def _report(relay: blocking.Relay, task: blocking.Task, ran: Ran, listed: Path) -> str:
-    if ran.signal or (ran.cancelled and (task.cancelled or task.lost)):
-        task.release("it was stopped by a cancel" if task.cancelled else "its worker was stopped")
-        return "stopped"
-    error = "it was cancelled" if ran.cancelled else f"exit code {ran.code}" if ran.code else None
-    ending: dict[str, Any] = {"exit_code": ran.code, "retry": not ran.cancelled}
-    try:
-        return task.finish(error, artifacts=_artifacts(relay, task, listed), **ending)
-    except (OSError, Refused) as trouble:
-        if isinstance(trouble, Fenced):
-            raise
-        return task.finish(error or f"its artifacts cannot be stored: {trouble}", **ending)
-
-
-def _attempt(
-    relay: blocking.Relay, relaying: Relaying, task: blocking.Task, command: Sequence[str]
-) -> Ran | None:
-    say(f"task {task.id!r}, attempt {task.attempt}")
-    _give_stdin(b"" if task.input is None else jsontext.dumps(task.input) + b"\n")
-    relaying.forget_stop()
-    task.on_stop = lambda seconds: relaying.stop(seconds or _LOST_GRACE)
-    ran = None
-    try:
-        with tempfile.NamedTemporaryFile(prefix="trilane-artifacts-") as listed, task:
+    def attempt(self, task: blocking.Task) -> None:
+        say(f"task {task.id!r}, attempt {task.attempt}")
+        _give_stdin(b"" if task.input is None else jsontext.dumps(task.input) + b"\n")
+        self._relaying.forget_stop()
+        # A little of a grace is kept for the report.
+        task.on_stop = lambda left: self._relaying.stop_within(
+            max(left - 1, left / 2) or _LOST_SECONDS
+        )
+        with self._supervisor.attempt(), tempfile.TemporaryDirectory(prefix="trilane-") as folder:
+            (listed := Path(folder, "artifacts")).touch()
             variables = {"RUN": task.run, "TASK": task.id, "ATTEMPT": task.attempt}
-            variables["ARTIFACTS"] = listed.name
-            job = Job(task.command or command, task.stream, task.generation, variables)
-            ran = relaying.run(job)
-            say(f"task {task.id!r}: {_report(relay, task, ran, Path(listed.name))}")
-    except Fenced:
-        say(f"task {task.id!r}: its lease was lost, and its result does not count")
-    except Refused as refused:
-        say(f"task {task.id!r}: {refused}")
-    return ran
+            job = Job(task.command or self._command, task.stream, task.generation, variables)
+            variables["ARTIFACTS"] = listed
+            try:
+                with task:
+                    outcome = self._report(task, self._relaying.run(job), listed)
+            except Fenced:
+                outcome = "its lease was lost, and its result does not count"
+            except Refused as refused:
+                outcome = str(refused)
+            say(f"task {task.id!r}: {outcome}")
+
+    def _report(self, task: blocking.Task, ran: Ran, listed: Path) -> str:
+        """Exit code 0 after a stop may not mean done. In a cancel it is taken so, to be undone."""
+        ours = self._supervisor.signal or task.lost or (task.cancelled and ran.code)
+        if ran.stopped and ours:
+            why = "it was stopped by a cancel" if task.cancelled else "its worker was stopped"
+            task.release(f"{why}; exit code {ran.code}")
+            return "stopped"
+        cancelled = ran.stopped and not task.cancelled
+        error = "it was cancelled" if cancelled else ran.trouble
+        finish = partial(task.finish, exit_code=ran.code, retry=not cancelled)
+        try:
+            status = finish(error, artifacts=self._artifacts(task, listed))
+        except Fenced:
+            raise
+        except (OSError, ValueError, Refused) as trouble:
+            text = self._relaying.masker(self._relay).feed(os.fsencode(str(trouble)), final=True)
+            error = error or f"its artifacts cannot be stored: {os.fsdecode(text)}"
+            status = finish(error)
+        return f"{status}: {error}" if error else status
+
+    def _artifacts(self, task: blocking.Task, listed: Path) -> dict[str, str]:
+        found = {}
+        names = os.fsdecode(listed.read_bytes()).splitlines() if listed.is_file() else []
+        for name in filter(None, names):
+            if not Path(name).is_file():
+                raise ValueError(f"{name!r} is not a file")
+            with Path(name).open("rb") as file:
+                found[name] = self._relay.blobs.put(file, under=task.stream)
+        return found
 
 
 @click.command()
@@ -91,13 +116,13 @@ def work(run: str, command: Sequence[str], ttl: float, **options: Any) -> int:
     """
     relaying = Relaying(**options)
     with connect(options["url"], options["retry_for"]) as relay:
+        worker = _Worker(relay, relaying, command)
         only: Any = None if command else "commands"
         wait: float | None = _QUIET_SECONDS
         while True:
             if task := relay.tasks.claim(run, only=only, ttl=ttl, wait=wait, holder=holder()):
-                ran, wait = _attempt(relay, relaying, task, command), _QUIET_SECONDS
-                if ran and ran.signal:
-                    signal.raise_signal(ran.signal)
+                worker.attempt(task)
+                wait = _QUIET_SECONDS
             elif (found := relay.tasks.run(run)).ended_at:
                 return conclude(found)
             else:

@@ -12,7 +12,7 @@ from ..client.runs import Run
 from ..stdio import say
 from .options import QUICK, Seconds, client_options, connect, json_option
 from .output import compact, json_lines, table
-from .task_view import counted, watch
+from .task_view import counted, summarise, watch
 from .task_worker import work
 
 
@@ -63,6 +63,8 @@ def submit(file: IO[bytes], run: str | None, **where: Any) -> None:
 @client_options
 def show(run: str, task: str | None, status: str | None, as_json: bool, **where: Any) -> None:
     """List the tasks of RUN, or the attempts of one TASK."""
+    if task and status:
+        raise click.UsageError("--status is for the tasks of a run.")
     with connect(**where, first=QUICK) as relay:
         if as_json:
             json_lines(
@@ -91,11 +93,7 @@ def show(run: str, task: str | None, status: str | None, as_json: bool, **where:
                 ("TASK", "STATUS", "ATTEMPTS", "UNDO", "ERROR"),
                 rows,
             )
-            _say(relay.tasks.run(run))
-
-
-def _say(run: Run) -> None:
-    say(f"run {run.name!r}: {run.status}; {counted(run.counts)}")
+            summarise(relay.tasks.run(run))
 
 
 @tasks.command("ls")
@@ -130,7 +128,7 @@ def conflicts(run: str, as_json: bool, **where: Any) -> None:
 def _steered(run: Run) -> None:
     if run.ended_at and run.status != RunStatus.CANCELLED:
         raise click.ClickException(f"run {run.name!r} is over: {run.status}")
-    _say(run)
+    summarise(run)
 
 
 @tasks.command()
@@ -154,11 +152,12 @@ def resume(run: str, **where: Any) -> None:
 @tasks.command()
 @click.argument("run")
 @click.option("--grace", type=Seconds(least=0), help="For running tasks to stop. [default: 10]")
+@click.option("--no-undo", is_flag=True, help="Undo nothing, or nothing more.")
 @client_options
-def cancel(run: str, grace: float | None, **where: Any) -> None:
+def cancel(run: str, grace: float | None, no_undo: bool, **where: Any) -> None:
     """Stop RUN. Its workers then undo the tasks that have succeeded."""
     with connect(**where) as relay:
-        _steered(relay.tasks.cancel(run, grace=grace))
+        (summarise if no_undo else _steered)(relay.tasks.cancel(run, grace=grace, undo=not no_undo))
 
 
 @tasks.command()

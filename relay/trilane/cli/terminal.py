@@ -10,7 +10,6 @@ import signal
 import termios
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Final
 
 from trilane_protocol.text import ByteEncoder
@@ -20,6 +19,8 @@ from . import console
 from .masking import Masker
 from .remote import Remote
 from .spool import Spool
+from .supervisor import Supervisor
+from .watchdog import groups_in_session
 
 _FORWARDED: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _READ_BYTES: Final = 1 << 16
@@ -34,16 +35,6 @@ _CANCEL_CHECK_SECONDS: Final = 0.05
 _NO_PAGERS: Final = dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER"), "cat")
 
 
-def _groups_in_session(leader: int) -> set[int]:
-    """Only Linux lists them. One that has left for a session of its own means to outlive us."""
-    groups = set()
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if os.getsid(int(process.name)) == leader:
-                groups.add(os.getpgid(int(process.name)))
-    return groups
-
-
 class Command:
     def __init__(
         self,
@@ -52,11 +43,14 @@ class Command:
         remote: Remote,
         masker: Masker,
         environment: Mapping[str, str],
+        supervisor: Supervisor | None,
     ) -> None:
+        """Without a supervisor, signals to us are passed on, and so is the loss of our stdout."""
         #: Whether it was told to stop, by a signal to us, by Ctrl-C or by a cancel.
         self.interrupted = False
-        #: The last signal to us that it was passed.
-        self.signal: int | None = None
+        #: Whether it was by a cancel.
+        self.stopped = False
+        self._supervisor = supervisor
         self._argv = argv
         self._output = output
         self._remote = remote
@@ -89,8 +83,12 @@ class Command:
             heeded += signal.SIGCHLD, signal.SIGWINCH
             stack.enter_context(console.signals_as_bytes(heeded, self._remote.doorbell))
             self._pid = self._spawn(os.ttyname(far_end))
+            if self._supervisor:
+                self._supervisor.running(self._pid)
             while self._code is None or self._doomed:
                 self._step()
+            if self._supervisor:
+                self._supervisor.running(None)
             left = _LAST_BYTES
             while left > 0 and (copied := self._copy_output()):
                 left -= copied
@@ -154,11 +152,12 @@ class Command:
             return
         numbers: tuple[int, ...] = (signal.SIGKILL,) if time.monotonic() >= kill_at else (0,)
         if self._doomed is None:
-            self.interrupted, self._doomed = True, {self._pid}
+            self.interrupted = self.stopped = True
+            self._doomed = {self._pid}
             with contextlib.suppress(OSError):  # A shell puts each job in a group of its own.
                 self._doomed |= {os.tcgetpgrp(self._terminal)} - {0}
             numbers = signal.SIGTERM, signal.SIGCONT
-        self._doomed |= _groups_in_session(self._pid)
+        self._doomed |= groups_in_session(self._pid)
         for group in list(self._doomed):
             try:
                 for number in numbers:
@@ -206,7 +205,7 @@ class Command:
                 continue
             except OSError as error:
                 self._mirroring = False
-                if error.errno == errno.EPIPE:
+                if error.errno == errno.EPIPE and not self._supervisor:
                     self._signal(signal.SIGPIPE)  # As it would have got without us in between.
 
     def _signal(self, number: int) -> None:
@@ -218,8 +217,10 @@ class Command:
         for number in os.read(self._signals, 256):
             if number == signal.SIGWINCH:
                 termios.tcsetwinsize(self._terminal, console.size())
+            elif number in _FORWARDED and self._supervisor:
+                self._supervisor.note(number)
             elif number in _FORWARDED:
-                self.interrupted, self.signal = True, number
+                self.interrupted = True
                 self._signal(number)
         if self._code is None and (reaped := os.waitpid(self._pid, os.WNOHANG))[0]:
             code = os.waitstatus_to_exitcode(reaped[1])

@@ -4,11 +4,12 @@ from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import NamedTuple, Self
 
+from trilane_protocol.errors import Code
 from trilane_protocol.fields import Payload
 from trilane_protocol.states import DecisionStatus
 
 from .calls import Caller
-from .errors import NotFound
+from .errors import NotFound, Refused
 from .leases import new_token
 from .values import time_of
 from .watch import Watch
@@ -79,16 +80,21 @@ class Decisions(Caller):
 
         The same ``id`` and content give the same decision, whose ``timeout`` runs from the first.
         """
-        reply = await self._wait(
-            "ask",
-            wait,
-            decision=f"ask/{new_token()[:12]}" if id is None else id,
-            title=title,
-            subject=subject,
-            choices=choices if isinstance(choices, str) else list(choices),
-            timeout=timeout,
-            default=default,
-        )
+        try:
+            reply = await self._wait(
+                "ask",
+                wait,
+                decision=f"ask/{new_token()[:12]}" if id is None else id,
+                title=title,
+                subject=subject,
+                choices=choices if isinstance(choices, str) else list(choices),
+                timeout=timeout,
+                default=default,
+            )
+        except Refused as refused:
+            if id is None and refused.code == Code.FORBIDDEN:
+                refused.args = (f"{refused}; give an id under the token's prefix",)
+            raise
         return Decision.from_wire(reply)
 
     async def get(self, id: str, *, wait: float | None = 0) -> Decision:

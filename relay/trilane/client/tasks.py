@@ -12,7 +12,7 @@ from trilane_protocol.fields import Payload
 from trilane_protocol.limits import MAX_ERROR_LENGTH
 
 from .calls import Caller
-from .errors import Cancelled, Fenced, TrilaneError, refusal
+from .errors import Cancelled, Closed, Fenced, TrilaneError, refusal
 from .leases import Lease, new_token
 from .link import Link
 from .runs import Attempt, Run, Submitted, TaskInfo
@@ -46,31 +46,42 @@ class Task(Lease):
 
     async def finish(
         self,
-        error: str | None = None,
+        error: object = None,
         *,
         exit_code: int | None = None,
         artifacts: Mapping[str, Any] | None = None,
         retry: bool = True,
     ) -> str:
-        """As succeeded, or with an ``error`` as failed. Returns the task's status.
+        """As succeeded, or with an ``error`` or an exit code but 0 as failed. Returns its status.
 
         Raises ``Fenced`` if the lease was lost, and the result is then not recorded.
         """
-        was_over, self._over = self._over, True
+        if self._over and not self.lost:
+            raise Closed(f"this attempt at task {self.id!r} is over already")
+        error = f"exit code {exit_code}" if exit_code and error is None else error
+        self._over = True
         try:
             reply = await self._call(
                 "finish-task",
                 **self._place(),
                 attempt=self.attempt,
-                error=error and error[:MAX_ERROR_LENGTH],
+                error=None if error is None else str(error)[:MAX_ERROR_LENGTH],
                 exitCode=exit_code,
                 artifacts=artifacts and dict(artifacts),
                 retry=retry,
             )
         except BaseException as trouble:
-            self._over = was_over or isinstance(trouble, Fenced)
+            self._over = isinstance(trouble, Fenced)
+            self.lost |= self._over
             raise
         return str(reply["status"])
+
+    def check(self) -> None:
+        """Raise ``Fenced`` or ``Cancelled`` if the work is to stop. Safe in any thread."""
+        if self.lost:
+            raise Fenced(f"the lease {self.name!r} was lost", Code.FENCED)
+        if self.cancelled:
+            raise Cancelled(f"run {self.run!r} was cancelled")
 
     def _place(self) -> Payload:
         return {"run": self.run, "task": self.id, "token": self.token}
@@ -104,9 +115,11 @@ class Task(Lease):
         if self._listener:
             self._listener.cancel()
         interrupted = self._interrupter.fired and error is None
+        interrupted |= self.cancelled and isinstance(error, Cancelled)
         if not (self._over or self.lost or interrupted) and isinstance(error, Exception | None):
             try:
-                await self.finish(None if error is None else f"{type(error).__name__}: {error}")
+                why = None if error is None else f"{type(error).__name__}: {error}"
+                await self.finish(why, retry=not isinstance(error, Cancelled))
             except TrilaneError:
                 if error is None:  # Otherwise the block's own is the one to raise.
                     raise
@@ -115,8 +128,8 @@ class Task(Lease):
         elif interrupted and not self.lost:
             await self.release("it was stopped by a cancel")
         await super().leave(error)
-        if interrupted:
-            raise Cancelled(f"run {self.run!r} was cancelled")
+        if interrupted and error is None:
+            self.check()
 
 
 class Tasks(Caller):
@@ -128,8 +141,8 @@ class Tasks(Caller):
         if not isinstance(graph, Mapping):
             raise refusal(Code.INVALID, "a graph is an object with 'run' and 'tasks'")
         for key in (*(key for key in ("run", "tasks") if key not in graph), *graph):
-            if key not in graph or key not in ("run", "tasks"):
-                cause = "there is no such field" if key in graph else "it is missing"
+            if graph.get(key) is None or key not in ("run", "tasks"):
+                cause = "it is missing" if key in ("run", "tasks") else "there is no such field"
                 raise refusal(Code.INVALID, f"the graph's field {key!r}: {cause}")
         try:
             text = jsontext.dumps(jsontext.exact_copy(graph["tasks"])).decode()
@@ -167,15 +180,18 @@ class Tasks(Caller):
     async def resume(self, run: str) -> Run:
         return Run.from_wire(await self._call("steer-run", run=run, do="resume"))
 
-    async def cancel(self, run: str, *, grace: float | None = None) -> Run:
-        """Tasks that are running have ``grace`` seconds to stop, by default 10."""
-        return Run.from_wire(await self._call("steer-run", run=run, do="cancel", grace=grace))
+    async def cancel(self, run: str, *, grace: float | None = None, undo: bool = True) -> Run:
+        """Running tasks have ``grace`` seconds to stop. Without ``undo``, no more is undone."""
+        return Run.from_wire(
+            await self._call("steer-run", run=run, do="cancel", grace=grace, undo=undo)
+        )
 
     async def settle(
         self, run: str, task: str, outcome: Literal["succeeded", "failed", "retry"]
     ) -> str:
         """Say what became of a task that is in doubt. Returns its status."""
-        reply = await self._call("settle-task", run=run, task=task, outcome=outcome)
+        last = max([one.number async for one in self.attempts(run, task)], default=0)
+        reply = await self._call("settle-task", run=run, task=task, attempt=last, outcome=outcome)
         return str(reply["status"])
 
     async def delete(self, run: str) -> None:

@@ -168,5 +168,5 @@ class Window(NamedTuple):
 
 class Erased(NamedTuple):
     offsets: range
-    #: If the stream is a fork: the sources that still store some of those chunks.
+    #: If the stream is a fork: the sources that keep some of them until erased too.
     kept_in: list[str]

@@ -244,7 +244,8 @@ class Coordinator:
         waiter = None
 
         def answered(outcome: Outcome) -> None:
-            if type(outcome) is Later and outcome.again and not peer.gone:
+            pointless = peer.gone and isinstance(request, c.Waits)
+            if type(outcome) is Later and outcome.again and not pointless:
                 self._committer.call(procedure, size, answered)
                 return
             if waiter and type(outcome) is Later and not waiter.withdrawn:

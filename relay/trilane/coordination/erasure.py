@@ -39,7 +39,7 @@ class Job(Struct):
     upload: str | None = None
     #: There was no such stream. The files are scrubbed anyway, in case it was deleted.
     absent: bool = False
-    #: If it is a fork, the sources that go on storing some of those chunks.
+    #: If it is a fork, the sources that some of those chunks are stored under.
     kept_in: tuple[str, ...] = ()
 
 

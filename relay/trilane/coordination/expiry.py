@@ -16,6 +16,8 @@ from .deletion import EXPIRIES
 
 #: A use puts the end off by a tenth more than it must, up to this, so that few uses write.
 _MOST_SLACK_MS: Final = 60_000
+#: And by at least this while it is followed, or a short TTL would keep the disk busy.
+_FOLLOWED_SLACK_MS: Final = 5000
 _SIZE: Final = 1000
 
 
@@ -25,11 +27,11 @@ def deadline(stream: Stream) -> int | None:
     return max(stream.expires_at or 0, stream.updated_at + 1000 * stream.ttl)
 
 
-def renewed(stream: Stream, now: int) -> Stream:
+def renewed(stream: Stream, now: int, least_slack: int = 0) -> Stream:
     """It has just been used."""
     if not stream.ttl or (deadline(stream) or 0) >= now + 1000 * stream.ttl:
         return stream
-    slack = min(100 * stream.ttl, _MOST_SLACK_MS)
+    slack = max(min(100 * stream.ttl, _MOST_SLACK_MS), least_slack)
     return stream.revised(expires_at=now + 1000 * stream.ttl + slack)
 
 
@@ -60,7 +62,7 @@ class Expiry:
 
     def plan(self, view: View, stream: Stream) -> None:
         if stream.ttl and self._followed(stream.name):
-            stream = view.move(stream, renewed(stream, view.now))
+            stream = view.move(stream, renewed(stream, view.now, _FOLLOWED_SLACK_MS))
             EXPIRIES.put(view, str(stream.id), stream.name, _next_renewal(stream))
         elif stream.expires_at is not None:
             EXPIRIES.put(view, str(stream.id), stream.name, deadline(stream))

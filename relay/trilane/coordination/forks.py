@@ -97,11 +97,9 @@ async def origin(reader: Reader, fork: Stream) -> Fork | None:
 
 
 async def holders(reader: Reader, fork: Stream, start: int, stop: int) -> list[str]:
-    """The sources that store some of a fork's chunks between these offsets, the nearest first."""
+    """The sources that wrote some of a fork's chunks between these offsets, the nearest first."""
     owners = {
-        share.owner
-        for first, share in lineage.spans(fork)
-        if first < stop and start < share.stop and not share.erased
+        share.owner for first, share in lineage.spans(fork) if first < stop and start < share.stop
     }
     names = []
     while start < stop and fork.source and (entry := await origin(reader, fork)):

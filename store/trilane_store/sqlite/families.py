@@ -1,10 +1,14 @@
 """Making forks and their sources agree again, in a salvage that may have lost some of either."""
 
 import sqlite3
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
 from typing import Final
 
 from msgspec.structs import replace
+
+from trilane_protocol.batches import Batch
 
 from .. import lineage
 from ..model import Stream
@@ -18,13 +22,19 @@ _WITHIN: Final = f"""SELECT {segments.COLUMNS} FROM segments
 
 
 def _copy_inherited(database: sqlite3.Connection, fork: Stream) -> None:
-    """What is erased or lost is left as a hole."""
-    for start, share in lineage.spans(fork):
-        span = max(start, fork.first_offset), share.stop
-        found = [] if share.erased else database.execute(_WITHIN, (share.owner, *span))
-        for row in found:
-            batch = segments.to_batch(row).cut(*span)
-            rows = list(segments.to_rows(fork.id, [batch], segments.stamps_of(row)))
+    """What is lost is left as a hole."""
+    for first, share in lineage.spans(fork):
+        start, stop = max(first, fork.first_offset), share.stop
+        if start >= stop:
+            continue
+        parts: Iterable[tuple[Batch, bytes]] = (
+            (segments.to_batch(row).cut(start, stop), segments.stamps_of(row))
+            for row in database.execute(_WITHIN, (share.owner, start, stop))
+        )
+        if share.erased:
+            parts = [(Batch(start, stop - start, b""), segments.STAMP.pack(start, fork.created_at))]
+        for batch, stamps in parts:
+            rows = list(segments.to_rows(fork.id, [batch], stamps))
             for statement in for_rows(segments.INSERT, rows):
                 database.execute(*statement)
 
@@ -44,19 +54,23 @@ def mend(database: sqlite3.Connection, found: list[Stream], losses: list[str]) -
             or lineage.fork_key(source.id, stream.name) not in keys
         ):
             cut_off.add(stream.name)
-    forks: Counter[str] = Counter()
+    needs: defaultdict[str, list[list[lineage.Span]]] = defaultdict(list)
     mended = []
     for stream in reversed(found):
-        if stream.epoch is None and not forks[stream.name]:
+        forks = needs[stream.name]
+        if stream.epoch is None and not forks:
             continue
+        stream = replace(stream, forks=len(forks), pinned=lineage.pins(chain(*forks)))
         if stream.name in cut_off:
-            losses.append(f"stream {stream.name!r} is no longer a fork, and has a copy of its own")
+            losses.append(
+                f"stream {stream.name!r} is no longer a fork of {stream.source!r}, and has a copy "
+                "that no erasure there reaches, not even one that was under way; erase it itself"
+            )
             _copy_inherited(database, stream)
             stream = replace(stream, source=None, inherited=b"")
         elif stream.source:
-            forks[stream.source] += 1
+            needs[stream.source].append(lineage.needs(stream))
             keys.remove(lineage.fork_key(by_name[stream.source].id, stream.name))
-        count = forks[stream.name]
-        mended.append(replace(stream, forks=count, pinned=stream.pinned if count else b""))
+        mended.append(stream)
     database.executemany(_FORGET, [(lineage.FORKS, key) for key in keys])
     return mended[::-1]

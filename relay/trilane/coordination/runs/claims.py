@@ -15,12 +15,15 @@ from ..leases import LEASES, Lease
 from ..tables import milliseconds
 from ..waiting import Later
 from . import state
-from .queue import ASIDE, READY
+from .queue import READY
 from .run import Run, shown_status
-from .state import ATTEMPTS, DELAYS, Attempt, key
+from .state import ATTEMPTS, DELAYS, Attempt, key, lease_name
 
 _QUEUES: Final = {None: "", "commands": state.COMMANDS, "inputs": state.INPUTS}
-_SET_ASIDE_PER_COMMIT: Final = 64
+_MARKS: Final = "marks"
+_MARKS_PER_COMMIT: Final = 2000
+#: Setting a task aside counts as this many.
+_SETTING_ASIDE: Final = 30
 _SETTLED_AS: Final = {
     "succeeded": TaskStatus.SUCCEEDED,
     "failed": TaskStatus.FAILED,
@@ -28,16 +31,12 @@ _SETTLED_AS: Final = {
 }
 
 
-def _lease_name(run: str, id: str) -> str:
-    return f"{TASK_PREFIX}{run}/{id}"
-
-
 def _attempt_key(run: str, id: str, number: int) -> str:
     return key(run, id, f"{number:09}")
 
 
 def _granted(run: Run, task: graphs.Task, attempt: Attempt, lease: Lease) -> Payload:
-    leases.renew(run.view, name := _lease_name(run.name, task.id), lease)
+    leases.renew(run.view, name := lease_name(run.name, task.id), lease)
     task.after = task.after_any = []
     found = {
         "run": run.name,
@@ -63,17 +62,17 @@ async def _begin(run: Run, task: graphs.Task, request: tasks.ClaimTask, identity
 
 
 async def _granted_before(run: Run, request: tasks.ClaimTask) -> Payload | None:
-    """Only running tasks have leases, and this is asked only after a break."""
-    view, prefix, after = run.view, _lease_name(run.name, ""), ""
-    token = leases.hashed(request.token)
-    while records := await view.records(LEASES.name, prefix, after, 500):
-        for record in (record for record in records if token in record.value):
-            id, lease = record.id.removeprefix(prefix), LEASES.value(record)
-            mine = "/" not in id and lease.is_held_with(request.token, view.now)
-            if mine and (last := (await run.task(id)).attempt):
-                return _granted(run, await state.definition(view, run.name, id), last, lease)
-        after = records[-1].id
+    async for id, lease in state.leases_of(run.view, run.name):
+        if lease.is_held_with(request.token, run.view.now) and (
+            last := (await run.task(id)).attempt
+        ):
+            return _granted(run, await state.definition(run.view, run.name, id), last, lease)
     return None
+
+
+def _is_full(view: View) -> bool:
+    """Whether this commit has gone through so many marks that more must wait for the next."""
+    return view.tallies[_MARKS] >= _MARKS_PER_COMMIT
 
 
 async def claim(view: View, request: tasks.ClaimTask, identity: str) -> Payload | Later:
@@ -87,27 +86,27 @@ async def claim(view: View, request: tasks.ClaimTask, identity: str) -> Payload 
     queues = [queue for queue in run.state.queues if only in ("", queue)]
     if run.state.paused or run.state.status is RunStatus.CANCELLING:
         queues = []
-    again = False
-    while not again and (entry := await run.queue.first(queues)):
+    while not _is_full(view) and (entry := await run.queue.first(queues)):
         task = await state.definition(view, run.name, entry.task)
         marks = conflicts.marks(task) if forward else []
+        view.tallies[_MARKS] += len(marks)
         if await run.queue.take(entry, marks):
             granted = await _begin(run, task, request, identity)
             await run.save()
             return granted
-        view.tallies[ASIDE.name] += 1 + len(marks) // 16
-        again = view.tallies[ASIDE.name] >= _SET_ASIDE_PER_COMMIT
+        view.tallies[_MARKS] += _SETTING_ASIDE
     if view.written:
         await run.save()
-    return Later(nothing, READY.name, key(run.name, only), again=again)
+    return Later(nothing, READY.name, key(run.name, only), again=_is_full(view))
 
 
 async def _let_go(run: Run, task: graphs.Task) -> Attempt:
     attempt = (await run.task(task.id)).attempt
     assert attempt, "a task that has a lease has an attempt"
-    LEASES.delete(run.view, _lease_name(run.name, task.id))
+    LEASES.delete(run.view, lease_name(run.name, task.id))
     if run.state.status is RunStatus.RUNNING:
-        await run.queue.give_up(conflicts.marks(task))
+        await run.queue.give_up(marks := conflicts.marks(task))
+        run.view.tallies[_MARKS] += len(marks)
     attempt.ended_at = run.view.now
     return attempt
 
@@ -137,11 +136,15 @@ async def _is_repeat(run: Run, request: tasks.FinishTask) -> bool:
     return attempt.token == leases.hashed(request.token)
 
 
-async def finish(view: View, request: tasks.FinishTask) -> Payload:
+async def finish(view: View, request: tasks.FinishTask) -> Payload | Later:
+    if _is_full(view):
+        return Later({}, READY.name, "", again=True)
     run, id = await Run.load(view, request.run), request.task
     if not await _is_repeat(run, request):
-        await leases.held(view, _lease_name(run.name, id), request.token)
+        await leases.held(view, lease_name(run.name, id), request.token)
         attempt = await _let_go(run, task := await state.definition(view, run.name, id))
+        if attempt.number != request.attempt:
+            raise Refusal(Code.FENCED, f"attempt {request.attempt} of task {id!r} is over")
         attempt.outcome = "succeeded" if request.error is None else "failed"
         attempt.exit_code, attempt.error = request.exit_code, jsontext.canonical(request.error)
         attempt.artifacts = jsontext.canonical(request.artifacts or {})
@@ -184,7 +187,7 @@ async def end_delay(view: View, record: Record) -> None:
 
 
 async def await_stop(view: View, request: tasks.AwaitStop) -> Payload | Later:
-    lease = await leases.held(view, name := _lease_name(request.run, request.task), request.token)
+    lease = await leases.held(view, name := lease_name(request.run, request.task), request.token)
     if lease.until:
         return {"grace": (lease.until - view.now) / 1000}
     return Later({}, LEASES.name, name, exactly=True)
@@ -193,18 +196,13 @@ async def await_stop(view: View, request: tasks.AwaitStop) -> Payload | Later:
 async def settle(view: View, request: tasks.SettleTask, identity: str) -> Payload:
     run, id = await Run.load(view, request.run), request.task
     task, how = await run.task(id), (request.outcome, identity)
-    if task.attempt and task.status is TaskStatus.IN_DOUBT:
-        task.attempt.settled = how
+    if not (attempt := task.attempt) or attempt.number != request.attempt:
+        attempt = await ATTEMPTS.get(view, _attempt_key(run.name, id, request.attempt))
+    if attempt and attempt is task.attempt and task.status is TaskStatus.IN_DOUBT:
+        attempt.settled = how
         run.move(id, _SETTLED_AS[request.outcome], by=identity)
         await run.save()
-    elif not await _was_settled(run, id, how):
-        raise Refusal(Code.CONFLICT, f"task {id!r} is not in doubt: its status is {task.status}")
+    elif not attempt or attempt.settled != how:
+        message = f"attempt {request.attempt} of task {id!r} is not in doubt"
+        raise Refusal(Code.CONFLICT, f"{message}: the task's status is {task.status}")
     return {"run": run.name, "task": id, "status": task.status}
-
-
-async def _was_settled(run: Run, id: str, how: tuple[str, str]) -> bool:
-    """The request may be one that was sent again, and a retry may have begun since."""
-    if (last := (await run.task(id)).attempt) is None:
-        return False
-    before = await ATTEMPTS.get(run.view, _attempt_key(run.name, id, last.number - 1))
-    return how in (last.settled, before and before.settled)

@@ -1,8 +1,9 @@
-"""The marks that a run's running tasks have, and where others are set aside.
+"""The marks that a run's running tasks have, and the places at which others wait.
 
 They share a record, which is split as it grows: one for each place would be most of a claim's cost.
 """
 
+from collections.abc import Iterator
 from typing import Final
 from zlib import crc32
 
@@ -14,19 +15,22 @@ from trilane_store.view import View
 from ..tables import Table
 from .state import RunState, key
 
+#: A place, and how a task uses it.
+Mark = tuple[str, int]
+
 
 class Shard(Struct, array_like=True):
     #: By mark and place, how many running tasks have it.
     held: list[dict[str, int]]
-    #: By place, and by mark and queue, how many are set aside.
-    aside: dict[str, dict[str, int]]
+    #: The places at which lines wait.
+    awaited: set[str]
 
     def admits(self, place: str, mark: int) -> bool:
         held = self.held
         return not [other for other in CLASHES[mark] if place in held[other]]
 
     def __len__(self) -> int:
-        return sum(map(len, self.held)) + len(self.aside)
+        return sum(map(len, self.held)) + len(self.awaited)
 
 
 SHARDS: Final = Table("task-places", Shard)
@@ -35,10 +39,10 @@ _GROWTH: Final = 8
 
 
 def _empty() -> Shard:
-    return Shard([{} for _ in MARKS], {})
+    return Shard([{} for _ in MARKS], set())
 
 
-def count(counts: dict[str, int], name: str, change: int) -> int:
+def _count(counts: dict[str, int], name: str, change: int) -> int:
     if total := counts.pop(name, 0) + change:
         counts[name] = total
     return total
@@ -59,12 +63,43 @@ class Places:
             stored = await SHARDS.get(self._view, key(self._name, str(number)))
             self._shards[number] = _empty() if stored is None else stored
 
-    async def of(self, places: list[str]) -> list[Shard]:
-        """The shard of each. Changes to them are saved."""
-        numbers = list(map(self._number, places)) if self._run.shards > 1 else [0] * len(places)
-        for number in set(numbers):
+    async def _of(self, marks: list[Mark]) -> Iterator[tuple[Mark, Shard]]:
+        single = self._run.shards == 1
+        numbers = [0] * len(marks) if single else [self._number(place) for place, _ in marks]
+        for number in set(numbers).difference(self._shards):
             await self._load(number)
-        return [self._shards[number] for number in numbers]
+        return zip(marks, map(self._shards.__getitem__, numbers), strict=True)
+
+    async def _shard(self, place: str) -> Shard:
+        await self._load(number := self._number(place))
+        return self._shards[number]
+
+    async def clash(self, marks: list[Mark]) -> Mark | None:
+        """The first that clashes with a running task's."""
+        return next((one for one, shard in await self._of(marks) if not shard.admits(*one)), None)
+
+    async def admitted(self, place: str) -> list[int]:
+        shard = await self._shard(place)
+        return [mark for mark in MARKS if shard.admits(place, mark)]
+
+    async def hold(self, marks: list[Mark]) -> None:
+        for (place, mark), shard in await self._of(marks):
+            _count(shard.held[mark], place, 1)
+
+    async def free(self, marks: list[Mark]) -> set[str]:
+        """Returns the places that have lost a mark altogether, and at which lines wait."""
+        return {
+            place
+            for (place, mark), shard in await self._of(marks)
+            if not _count(shard.held[mark], place, -1) and place in shard.awaited
+        }
+
+    async def has_lines(self, place: str) -> bool:
+        return place in (await self._shard(place)).awaited
+
+    async def note_lines(self, place: str, some: bool) -> None:
+        awaited = (await self._shard(place)).awaited
+        (awaited.add if some else awaited.discard)(place)
 
     async def save(self) -> None:
         if any(len(shard) > _MOST_ENTRIES for shard in self._shards.values()):
@@ -83,6 +118,6 @@ class Places:
             for mark, counts in enumerate(shard.held):
                 for place, held in counts.items():
                     new[self._number(place)].held[mark][place] = held
-            for place, lines in shard.aside.items():
-                new[self._number(place)].aside[place] = lines
+            for place in shard.awaited:
+                new[self._number(place)].awaited.add(place)
         self._shards = dict(enumerate(new))

@@ -63,7 +63,7 @@ class Run:
         """A task that has been loaded. ``more`` goes into the event."""
         run, task = self.state, self._tasks[id]
         waits = status in (TaskStatus.READY, TaskStatus.DELAYED)
-        if waits and run.status is RunStatus.CANCELLING:
+        if waits and (run.status is RunStatus.CANCELLING or run.keeps):
             status = TaskStatus.CANCELLED
         assert status in TASK_MOVES[task.status], (task.status, status)
         self._count(id, task.status, -1)
@@ -73,7 +73,7 @@ class Run:
         if status is TaskStatus.READY:
             self.queue.add(Entry(task.rank, id))
         elif status in FINISHED:
-            run.undoing = False
+            run.undoing = None
             if task.needed:
                 self.finished.append(id)
             if status is TaskStatus.SUCCEEDED and task.has_undo:
@@ -113,7 +113,7 @@ class Run:
         elif run.status is RunStatus.RUNNING:
             failed = TaskStatus.FAILED in run.counts
             run.verdict = RunStatus.FAILED if failed else RunStatus.SUCCEEDED
-        if run.verdict is RunStatus.SUCCEEDED or not await self._undo_next():
+        if run.verdict is RunStatus.SUCCEEDED or run.keeps or not await self._undo_next():
             run.status, run.ended_at, run.paused = run.verdict or run.status, self.view.now, False
             self.view.put(state.ENDS, self.name, b"")
             self.announce()
@@ -128,8 +128,8 @@ class Run:
             undo = graphs.Task(done.id + graphs.UNDO, done.undo, done.input)
             undo.retry, undo.repeatable = done.retry, done.repeatable
             self.add(undo, graphs.encode(undo), 0, 0, False)
-            self.state.undoing = True
-        return self.state.undoing
+            self.state.undoing = undo.id
+        return self.state.undoing is not None
 
     async def save(self) -> None:
         view, run = self.view, self.state
@@ -141,7 +141,7 @@ class Run:
             await self._conclude()
         for id, task in self._tasks.items():
             TASKS.put(view, key(self.name, id), task)
-        await self.queue.places.save()
+        await self.queue.save()
         RUNS.put(view, self.name, run)
         if self._events:
             await events.record(view, self.name, self._events, run.status)

@@ -1,14 +1,17 @@
 """What is stored of a run."""
 
+from collections.abc import AsyncIterator
 from typing import Final
 
 from msgspec import Struct
 
 from trilane_protocol import graphs
+from trilane_protocol.commands import TASK_PREFIX
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.states import RunStatus, TaskStatus
 from trilane_store.reader import Reader
 
+from ..leases import LEASES, Lease
 from ..tables import Table
 
 
@@ -33,10 +36,9 @@ class RunState(Struct):
     parts: int = 0
     untold: int = 0
     swept: str | None = None
-    #: When the tasks that are running must have stopped.
-    stop_by: int = 0
-    #: Whether an undo is under way.
-    undoing: bool = False
+    #: The undo that is under way, and whether a cancel has asked for no more of them.
+    undoing: str | None = None
+    keeps: bool = False
 
     @property
     def is_busy(self) -> bool:
@@ -122,3 +124,17 @@ async def definition(reader: Reader, run: str, id: str) -> graphs.Task:
     record = await reader.record(DEFINITIONS, key(run, id))
     assert record, "a task's definition is stored with its state"
     return graphs.decode(record.value)
+
+
+def lease_name(run: str, id: str) -> str:
+    return f"{TASK_PREFIX}{run}/{id}"
+
+
+async def leases_of(reader: Reader, run: str) -> AsyncIterator[tuple[str, Lease]]:
+    """By task. Only those that are running have one."""
+    prefix, after = lease_name(run, ""), ""
+    while records := await reader.records(LEASES.name, prefix, after, 500):
+        for record in records:
+            if "/" not in (id := record.id.removeprefix(prefix)):
+                yield id, LEASES.value(record)
+        after = records[-1].id

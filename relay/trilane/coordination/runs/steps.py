@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Final
 
 from trilane_protocol import graphs, tasks
-from trilane_protocol.commands import TASK_PREFIX
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
 from trilane_protocol.states import FINISHED, RunStatus, TaskStatus
@@ -20,12 +19,21 @@ from ..tables import milliseconds
 from ..waiting import Later
 from . import state
 from .places import SHARDS
-from .queue import ASIDE, READY
+from .queue import ASIDE, LINES, READY
 from .run import STEP, Run, describe
 from .state import DEPENDENTS, PARTS, RUNS, TASKS, UNTOLD, key
 
 #: What only a run that goes forward needs, and what is left once it is over.
-_SCHEDULE: Final = (READY.name, ASIDE.name, SHARDS.name, DEPENDENTS.name, UNTOLD, state.DELAYS)
+_SCHEDULE: Final = (
+    READY.name,
+    ASIDE.name,
+    LINES.name,
+    SHARDS.name,
+    DEPENDENTS.name,
+    UNTOLD,
+    state.DELAYS,
+)
+_NOT_BEGUN: Final = (TaskStatus.PENDING, TaskStatus.READY, TaskStatus.DELAYED)
 _HISTORY: Final = (state.UNDOS.name, state.ATTEMPTS.name, TASKS.name, state.DEFINITIONS)
 
 
@@ -65,12 +73,7 @@ async def _sweep(run: Run, after: str) -> None:
     run.state.untold, run.state.swept = 0, records[-1].id if len(records) == STEP else None
     for record in records:
         id, status = record.id.removeprefix(key(run.name)), TASKS.value(record).status
-        if status is TaskStatus.RUNNING:
-            lease = await leases.load(view, name := f"{TASK_PREFIX}{run.name}/{id}")
-            lease.until = max(run.state.stop_by, 1)
-            lease.expires_at = min(lease.expires_at, lease.until)
-            leases.LEASES.put(view, name, lease, lease.expires_at)
-        elif status not in FINISHED and status is not TaskStatus.IN_DOUBT:
+        if status in _NOT_BEGUN:
             await run.task(id)
             run.move(id, TaskStatus.CANCELLED)
 
@@ -106,16 +109,35 @@ async def when_due(view: View, record: Record) -> None:
     await advance(view, record.id)
 
 
+async def _cancel(run: Run, request: tasks.SteerRun) -> None:
+    view, stored = run.view, run.state
+    if stored.status is RunStatus.RUNNING:
+        stored.status, stored.swept, stored.paused = RunStatus.CANCELLING, "", False
+        async for task, lease in state.leases_of(view, run.name):
+            lease.until = view.now + milliseconds(request.grace)
+            lease.expires_at = min(lease.expires_at, lease.until)
+            leases.LEASES.put(view, state.lease_name(run.name, task), lease, lease.expires_at)
+    stored.keeps |= not request.undo
+    if (
+        stored.keeps
+        and (id := stored.undoing)
+        and (undo := await run.task(id)).status in _NOT_BEGUN
+    ):
+        run.queue.remove(undo.rank)
+        view.delete(state.DELAYS, key(run.name, id))
+        run.move(id, TaskStatus.CANCELLED)
+
+
 async def steer(view: View, request: tasks.SteerRun, identity: str) -> Payload:
     run = await Run.load(view, request.run)
     stored, before = run.state, (run.state.status, run.state.paused)
     if stored.ended_at is None:
-        stored.paused = request.do == "pause"
-        if request.do == "cancel" and stored.status is RunStatus.RUNNING:
-            stored.status, stored.swept = RunStatus.CANCELLING, ""
-            stored.stop_by = view.now + milliseconds(request.grace)
-    if (stored.status, stored.paused) != before:
-        run.announce(by=identity)
+        if request.do == "cancel":
+            await _cancel(run, request)
+        else:
+            stored.paused = request.do == "pause"
+        if (stored.status, stored.paused) != before:
+            run.announce(by=identity)
         if stored.swept == "" and not stored.parts:
             await _sweep(run, "")
         await run.save()
@@ -126,7 +148,9 @@ async def delete(view: View, request: tasks.DeleteRun) -> Payload | Later:
     if (stored := await RUNS.get(view, name := request.run)) is None:
         return {"run": name}
     if stored.ended_at is None:
-        raise Refusal(Code.CONFLICT, f"run {name!r} is not over; cancel it first")
+        raise Refusal(
+            Code.CONFLICT, f"run {name!r} is not over; cancel it, if need be with no undo"
+        )
     if stored.status is not RunStatus.DELETING:
         stored.status = RunStatus.DELETING
         RUNS.put(view, name, stored)

@@ -1,6 +1,7 @@
 """Submitting a graph. It is checked outside any commit, and then stored whole, in one."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from typing import Final, TypeVar
@@ -23,14 +24,17 @@ T = TypeVar("T")
 _Part = list[tuple[int, bytes]]
 
 _STEP_BYTES: Final = 256 << 10
-_PER_TURN: Final = 128
+_TURN_SECONDS: Final = 0.003
+_READ_AT_ONCE: Final = 128
 
 
 async def _in_turns(items: Iterable[T]) -> AsyncIterator[T]:
-    for count, item in enumerate(items, 1):
+    began = time.perf_counter()
+    for item in items:
         yield item
-        if not count % _PER_TURN:
+        if time.perf_counter() - began > _TURN_SECONDS:
             await asyncio.sleep(0)
+            began = time.perf_counter()
 
 
 async def _parsed(request: tasks.Submit) -> dict[str, graphs.Task]:
@@ -47,8 +51,8 @@ async def _known(store: Store, run: str, given: dict[str, graphs.Task]) -> set[s
     needed = {id for task in given.values() for id in graphs.needs(task)}.difference(given)
     ids = [*given, *(id for id in needed if is_name(id) and not id.endswith(graphs.UNDO))]
     known = set()
-    for start in range(0, len(ids), _PER_TURN):
-        some = ids[start : start + _PER_TURN]
+    for start in range(0, len(ids), _READ_AT_ONCE):
+        some = ids[start : start + _READ_AT_ONCE]
         records = await asyncio.gather(*(store.record(DEFINITIONS, key(run, id)) for id in some))
         for id, record in zip(some, records, strict=True):
             if record:
@@ -72,6 +76,18 @@ async def _parts(new: dict[str, graphs.Task], known: set[str], first: int) -> li
         parts[-1].append((numbers[task.id], text := graphs.encode(task)))
         room -= 2 + (len(task.after) + len(task.after_any)) // 2 + len(text) // 1024
     return parts
+
+
+async def _check_names(store: Store, run: str, new: dict[str, graphs.Task]) -> None:
+    """The events of one run must not share a stream with the output of another's task."""
+    outer, _, id = run.rpartition("/")
+    if await store.record(DEFINITIONS, key(outer, id.removesuffix(graphs.UNDO))):
+        raise Refusal(Code.CONFLICT, f"the stream {run!r} is for a task of run {outer!r}")
+    after = ""
+    while records := await store.records(RUNS.name, f"{run}/", after, 500):
+        for after in (record.id for record in records):
+            if (id := after.removeprefix(f"{run}/").removesuffix(graphs.UNDO)) in new:
+                raise Refusal(Code.CONFLICT, f"task {id!r}, field 'id': {after!r} is a run")
 
 
 def _version(run: RunState | None) -> tuple[int, int, bool] | None:
@@ -114,6 +130,7 @@ async def submit(store: Store, committer: Committer, request: tasks.Submit, by: 
         elif added is None:
             known = await _known(store, name, given) if seen else set()
             new = {id: task for id, task in given.items() if id not in known}
+            await _check_names(store, name, new)
             parts = await _parts(new, known, seen.total if seen else 0)
             write = partial(_store, name=name, seen=seen, parts=parts, identity=by)
             if not new or await committer.perform(Procedure(write, [name]), request.weight):

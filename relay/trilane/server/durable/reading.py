@@ -128,6 +128,7 @@ class Readers:
             now = await self._hub.stream(stream.name)
             if body is None or (now.epoch, now.erasures) != (stream.epoch, stream.erasures):
                 raise _overtaken()
+            await self._expiry.read(now)
             yield body
         yield _closing(stream, pager)
 
