@@ -195,3 +195,23 @@ def test_neither_a_closed_stdout_nor_a_bad_list_of_artifacts_ends_a_worker(tmp_p
         assert worker.wait(30) == 1
     assert [status for status, _ in shown().values()] == ["failed"] * 2 + ["succeeded"] * 2
     assert b"[masked API_KEY]" in succeeds("tasks", "show", "r").stdout
+
+
+def test_what_a_command_leaves_running_is_gone_before_the_next_task():
+    leaves = sh("trap '' HUP TERM; sleep 99 & echo pid $!.")
+    submit(a=leaves, b=sh("echo next; sleep 99", after=["a"]))
+    with spawn("tasks", "work", "r") as worker:
+        pid = int(read_until(worker.stdout.fileno(), rb"(?s)pid (\d+)\..*next")[1])
+        assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie"
+    assert shown()["a"] == ("succeeded", 1)
+
+
+def test_a_second_signal_ends_a_worker_whose_server_is_silent(process):
+    submit(a=sh("echo up; sleep 99"))
+    with spawn("tasks", "work", "r") as worker:
+        read_until(worker.stdout.fileno(), b"up")
+        process.popen.send_signal(signal.SIGSTOP)
+        worker.terminate()
+        read_until(worker.stderr.fileno(), b"Ctrl-C gives up")
+        worker.send_signal(signal.SIGHUP)
+        assert worker.wait(30) == -signal.SIGHUP

@@ -297,16 +297,17 @@ async def test_a_block_that_checks_is_cancelled_and_not_undone(relay, tasks):
     assert await statuses(relay) == {"a": "cancelled"}
 
 
-async def test_cancelling_a_tasks_stream_fails_it_for_good(relay, tasks):
+@pytest.mark.parametrize(("stream", "then"), [("r/a", "failed"), ("other", "delayed")])
+async def test_cancelling_its_own_stream_fails_a_task_for_good(relay, tasks, stream, then):
     async def work():
-        async with await tasks.claim("r") as task, relay.produce(task.stream):
-            await relay.cancel(task.stream)
+        async with await tasks.claim("r"), relay.produce(stream):
+            await relay.cancel(stream)
             await asyncio.Event().wait()
 
     await tasks.submit(graph(a={}))
     with pytest.raises(trilane.Cancelled):
         await work()
-    assert await statuses(relay) == {"a": "failed"}
+    assert await statuses(relay) == {"a": then}
 
 
 async def test_an_attempt_has_one_result_and_an_exit_code_can_be_its_error(tasks):

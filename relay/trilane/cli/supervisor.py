@@ -4,10 +4,22 @@ import contextlib
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
+from typing import Final
 
 from .. import local
 from . import watchdog
+
+#: After a signal we are gone by then, whatever blocks, and at once at another.
+_LAST_SECONDS: Final = 15
+#: One may come both to us and to our group.
+_SAME_SIGNAL_SECONDS: Final = 0.3
+
+
+def _die(number: int) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
 
 
 class Supervisor:
@@ -15,6 +27,7 @@ class Supervisor:
         """``stop`` is called at the first signal that asks us to."""
         #: That signal, which is put off until the attempt has been reported.
         self.signal: int | None = None
+        self._noted_at = 0.0
         self._stop = stop
         command = [sys.executable, "-I", "-S", watchdog.__file__]
         self._watchdog = subprocess.Popen(
@@ -28,8 +41,12 @@ class Supervisor:
 
     def note(self, number: int) -> None:
         if self.signal is None:
-            self.signal = number
+            self.signal, self._noted_at = number, time.monotonic()
+            signal.signal(signal.SIGALRM, lambda *_: _die(number))
+            signal.alarm(_LAST_SECONDS)
             self._stop()
+        elif time.monotonic() - self._noted_at > _SAME_SIGNAL_SECONDS:
+            _die(number)
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:

@@ -87,7 +87,7 @@ class _Worker:
             text = self._relaying.masker(self._relay).feed(os.fsencode(str(trouble)), final=True)
             error = error or f"its artifacts cannot be stored: {os.fsdecode(text)}"
             status = finish(error)
-        return f"{status}: {error}" if error else status
+        return f"{status}: {error or f'exit code {ran.code}'}" if error or ran.code else status
 
     def _artifacts(self, task: blocking.Task, listed: Path) -> dict[str, str]:
         found = {}

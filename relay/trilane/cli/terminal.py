@@ -30,6 +30,7 @@ _LAST_BYTES: Final = 1 << 20
 _WRITE_BYTES: Final = 4096
 #: Once we are told to stop, a stdout that takes nothing for this many seconds is given up on.
 _BLOCKED_SECONDS: Final = 1.0
+_LEFT_BEHIND_SECONDS: Final = 1.0
 _CANCEL_CHECK_SECONDS: Final = 0.05
 #: Seeing a terminal, programs would start a pager, which nobody could see or quit.
 _NO_PAGERS: Final = dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER"), "cat")
@@ -87,6 +88,10 @@ class Command:
                 self._supervisor.running(self._pid)
             while self._code is None or self._doomed:
                 self._step()
+                ended = self._supervisor and self._code is not None and self._doomed is None
+                if ended and groups_in_session(self._pid):  # They would overlap with the next task.
+                    self._remote.stop_within(_LEFT_BEHIND_SECONDS)
+                    self._enforce_cancel()
             if self._supervisor:
                 self._supervisor.running(None)
             left = _LAST_BYTES
@@ -152,7 +157,9 @@ class Command:
             return
         numbers: tuple[int, ...] = (signal.SIGKILL,) if time.monotonic() >= kill_at else (0,)
         if self._doomed is None:
-            self.interrupted = self.stopped = True
+            self._reap()
+            self.stopped = self._code is None
+            self.interrupted |= self.stopped or not self._supervisor
             self._doomed = {self._pid}
             with contextlib.suppress(OSError):  # A shell puts each job in a group of its own.
                 self._doomed |= {os.tcgetpgrp(self._terminal)} - {0}
@@ -192,7 +199,7 @@ class Command:
     def _mirror(self, data: memoryview) -> None:
         """Never blocks in a write, where no signal would be passed on."""
         while data and self._mirroring:
-            patience = _BLOCKED_SECONDS if self.interrupted else None
+            patience = _BLOCKED_SECONDS if self.interrupted or self._doomed is not None else None
             signalled, writable, _ = select.select([self._signals], [STDOUT], [], patience)
             self._enforce_cancel()
             if signalled:
@@ -222,6 +229,9 @@ class Command:
             elif number in _FORWARDED:
                 self.interrupted = True
                 self._signal(number)
+        self._reap()
+
+    def _reap(self) -> None:
         if self._code is None and (reaped := os.waitpid(self._pid, os.WNOHANG))[0]:
             code = os.waitstatus_to_exitcode(reaped[1])
             self._code = code if code >= 0 else 128 - code

@@ -36,6 +36,8 @@ class Closed(TrilaneError):
 class Cancelled(TrilaneError):
     """Somebody has cancelled the stream that was being produced, or the run of a task."""
 
+    stream: str | None = None
+
 
 class Undecided(TrilaneError):
     """A decision was settled with no choice. Its ``status`` is ``cancelled`` or ``expired``."""

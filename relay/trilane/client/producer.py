@@ -95,7 +95,7 @@ class Producer:
         return self._sender.cancelled
 
     def cancellation(self) -> Cancelled:
-        return Cancelled(f"stream {self.stream!r} was cancelled")
+        return self._sender.cancellation()
 
     async def inputs(self) -> AsyncIterator[Input]:
         """What others send to this attempt, in order and once each, until it ends."""

@@ -78,6 +78,11 @@ class Sender(Party):
         self._note_need()
         self.news.set()
 
+    def cancellation(self, detail: str = "") -> Cancelled:
+        error = Cancelled(f"stream {self.stream!r} was cancelled{detail}")
+        error.stream = self.stream
+        return error
+
     def _note_need(self) -> None:
         if self.link.trouble and not self._head and not self.error:
             self.worry(self.link.trouble)
@@ -116,7 +121,7 @@ class Sender(Party):
     def refused(self, message: Payload) -> None:
         if message.get("cancelled"):
             self._cancel(0)
-            self.fail(Cancelled(f"stream {self.stream!r} was cancelled, and takes no more"))
+            self.fail(self.cancellation(", and takes no more"))
         else:
             super().refused(message)
 

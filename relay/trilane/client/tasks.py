@@ -119,7 +119,7 @@ class Task(Lease):
         if not (self._over or self.lost or interrupted) and isinstance(error, Exception | None):
             try:
                 why = None if error is None else f"{type(error).__name__}: {error}"
-                await self.finish(why, retry=not isinstance(error, Cancelled))
+                await self.finish(why, retry=getattr(error, "stream", None) != self.stream)
             except TrilaneError:
                 if error is None:  # Otherwise the block's own is the one to raise.
                     raise

@@ -203,6 +203,7 @@ async def settle(view: View, request: tasks.SettleTask, identity: str) -> Payloa
         run.move(id, _SETTLED_AS[request.outcome], by=identity)
         await run.save()
     elif not attempt or attempt.settled != how:
-        message = f"attempt {request.attempt} of task {id!r} is not in doubt"
-        raise Refusal(Code.CONFLICT, f"{message}: the task's status is {task.status}")
+        which = f"attempt {request.attempt} of " if task.status is TaskStatus.IN_DOUBT else ""
+        message = f"{which}task {id!r} is not in doubt: the task's status is {task.status}"
+        raise Refusal(Code.CONFLICT, message)
     return {"run": run.name, "task": id, "status": task.status}
