@@ -60,7 +60,8 @@ def test_trim_erase_and_rm(process):
     succeeds("pipe", "s", input=b"SECRET")
     assert "cannot become ephemeral" in fails("pipe", "s", "--ephemeral")
     succeeds("rm", "s")
-    assert "nothing of it is in any file" in fails("erase", "s", "--reason", "r", "--yes")
+    said = fails("erase", "s", "--reason", "r", "--yes")
+    assert "nothing written to it is in any file" in said
     assert files_with(process.data, "SECRET") == []
 
 

@@ -115,7 +115,7 @@ async def test_an_erasure_of_a_fork_leaves_its_source_and_says_so(process):
         await http.post("b", content="own", headers=TEXT)
         said = succeeds("erase", "b", "--reason", "r", "--yes").stderr
         assert [(await http.get(name)).text for name in "ab"] == ["shared", ""]
-    assert b"came from stream 'a'" in said
+    assert b"some came from 'a'; they stay there until erased" in said
 
 
 @pytest.mark.parametrize("kind", [TEXT, BINARY])

@@ -50,6 +50,18 @@ COMMAND = {
     "where": {"a": 1},
     "wait": True,
 }
+WORKFLOW = {
+    **dict.fromkeys(("run", "task", "decision", "title", "choice"), "fuzz"),
+    **dict.fromkeys(("token", "key"), "a long and random string"),
+    "tasks": '[{"id": "fuzz", "writes": ["a/"], "input": "\\ud83d"}, {"id": "b", "input": 1}]',
+    "choices": ["fuzz"],
+    "attempt": 1,
+    "do": "resume",
+    "outcome": "retry",
+    "artifacts": {"a": "\udc80"},
+    "id": 1,
+}
+WORKFLOW_OPS = {op for op, kind in KINDS.items() if {"run", "decision"} & {*kind.__struct_fields__}}
 PAYLOADS = [
     {"op": "open", "key": "k", "lifecycle": "ephemeral", "meta": {"a": [1.5]}, **PLACE},
     {"op": "produce", "seq": 0, "chunks": ["a", "\ud83d"], "epoch": None, **PLACE},
@@ -61,7 +73,8 @@ PAYLOADS = [
     {"op": "unsubscribe", **PLACE},
     {"op": "list", "prefix": "f", "after": "", "limit": 1},
     {"op": "commit", "steps": STEPS, "key": "k", "sender": "me", "leases": [], "id": 1},
-    *({"op": op, **PLACE, **COMMAND} for op in sorted(KINDS.keys() - {"commit"})),
+    *({"op": op, **PLACE, **COMMAND} for op in sorted(KINDS.keys() - {"commit"} - WORKFLOW_OPS)),
+    *({"op": op, **WORKFLOW} for op in sorted(WORKFLOW_OPS)),
     {"op": "erase", "key": "k", "reason": "r", "from": 0, "to": 1, **PLACE},
     {"op": "import", "stream": "fuzz/new", "key": "k", "offset": 5, "chunks": ["a"], "times": [1]},
     {"op": "ping", "instance": "i", "capability": {}},
