@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _BY_ID: Final = attrgetter("id")
 _BY_RANK: Final = attrgetter("due_at", "id")
+#: Of the records that a listing reads in case they are those that have been written since.
+_MOST_AHEAD: Final = 128
 
 
 class View(Reader):
@@ -70,12 +72,12 @@ class View(Reader):
                 return layer[collection][id]
         return await self._stored.record(collection, id)
 
-    def _pending(self, collection: str, prefix: str) -> dict[str, Record | None]:
+    def _pending(self, collection: str, prefix: str, after: str | None) -> dict[str, Record | None]:
         return {
             id: record
             for layer in (self._transaction.written, self.written)
             for id, record in layer.get(collection, {}).items()
-            if id.startswith(prefix)
+            if id.startswith(prefix) and (after is None or id > after)
         }
 
     async def _first(
@@ -91,7 +93,9 @@ class View(Reader):
             len(found := [r for r in stored if r.id not in pending]) < limit
             and len(stored) == asked
         ):
-            asked = max(3 * asked, limit + len(stored) - len(found))
+            # An eighth more, so that the next to ask is likely to find enough.
+            ahead = min(len(pending) * 9 // 8, _MOST_AHEAD)
+            asked = max(3 * asked, limit + max(ahead, len(stored) - len(found)))
             stored = await (
                 self._stored.earliest(collection, prefix, asked)
                 if after is None
@@ -101,15 +105,15 @@ class View(Reader):
         return found
 
     async def records(self, collection: str, prefix: str, after: str, limit: int) -> list[Record]:
-        pending = self._pending(collection, prefix)
+        pending = self._pending(collection, prefix, after)
         found = await self._first((collection, prefix, after), limit, pending)
         if not pending:
             return found[:limit]
-        found += [record for record in pending.values() if record and record.id > after]
+        found += [record for record in pending.values() if record]
         return sorted(found, key=_BY_ID)[:limit]
 
     async def earliest(self, collection: str, prefix: str, limit: int) -> list[Record]:
-        pending = self._pending(collection, prefix)
+        pending = self._pending(collection, prefix, None)
         found = await self._first((collection, prefix, None), limit, pending)
         found += [record for record in pending.values() if record and record.due_at is not None]
         return sorted(found, key=_BY_RANK)[:limit]
