@@ -186,9 +186,12 @@ def needs(task: Task) -> Iterator[str]:
     yield from task.after_any
 
 
+def _wrong_need(task: Task, needed: str, what: str) -> Refusal:
+    return _wrong(task.id, "after" if needed in task.after else "afterAny", what)
+
+
 def unknown(task: Task, needed: str) -> Refusal:
-    field = "after" if needed in task.after else "afterAny"
-    return _wrong(task.id, field, f"there is no task {needed[:200]!r}")
+    return _wrong_need(task, needed, f"there is no task {needed[:200]!r}")
 
 
 def in_order(tasks: Mapping[str, Task]) -> Iterator[Task]:
@@ -211,5 +214,4 @@ def in_order(tasks: Mapping[str, Task]) -> Iterator[Task]:
 def _cycle(task: Task, needed: str, trail: Sequence[str]) -> Refusal:
     names = [task.id, *trail[trail.index(needed) :]]
     shown = names if len(names) <= 12 else [*names[:10], "…", names[-1]]
-    field = "after" if needed in task.after else "afterAny"
-    return _wrong(task.id, field, f"there is a cycle: {' needs '.join(shown)}")
+    return _wrong_need(task, needed, f"there is a cycle: {' needs '.join(shown)}")

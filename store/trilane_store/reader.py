@@ -1,8 +1,12 @@
 """What can be read both of a store and from within its commit."""
 
 from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from typing import Final
 
 from .model import Record, Stream
+
+_PAGE: Final = 500
 
 
 class Reader(ABC):
@@ -25,3 +29,11 @@ class Reader(ABC):
     @abstractmethod
     async def earliest(self, collection: str, prefix: str, limit: int) -> list[Record]:
         """The records under a prefix that have a ``due_at``, by that and then by id."""
+
+    async def scan(self, collection: str, prefix: str = "") -> AsyncIterator[Record]:
+        """All of ``records``, read a page at a time. It is for small ones."""
+        after = ""
+        while found := await self.records(collection, prefix, after, _PAGE):
+            for record in found:
+                yield record
+            after = found[-1].id

@@ -16,7 +16,6 @@ from . import keys
 from .keys import KEYS, REVOKED
 from .permits import ROOT, Permit, distinct
 
-_PAGE: Final = 1000
 #: The store's clock may be set, and the loop's does not count a machine's sleep.
 _LONGEST_SECONDS: Final = 60.0
 _CLOCK_LEEWAY_SECONDS: Final = 5
@@ -45,10 +44,8 @@ class Keyring:
     async def load(cls, store: Store, root: str) -> Self:
         keyring = cls(store, root)
         for collection in (KEYS.name, REVOKED.name):
-            after = ""
-            while records := await store.records(collection, "", after, _PAGE):
-                keyring._committed((), {collection: {record.id: record for record in records}})
-                after = records[-1].id
+            async for record in store.scan(collection):
+                keyring._committed((), {collection: {record.id: record}})
         return keyring
 
     def _committed(self, _: Collection[Change], written: Written) -> None:

@@ -114,8 +114,5 @@ async def holders(reader: Reader, fork: Stream, start: int, stop: int) -> list[s
 
 
 async def of(reader: Reader, source_id: int) -> AsyncIterator[Fork]:
-    after = ""
-    while records := await reader.records(FORKS.name, lineage.fork_key(source_id, ""), after, 500):
-        for record in records:
-            yield FORKS.value(record)
-        after = records[-1].id
+    async for record in reader.scan(FORKS.name, lineage.fork_key(source_id, "")):
+        yield FORKS.value(record)

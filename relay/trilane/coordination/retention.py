@@ -137,9 +137,7 @@ class Sweeper:
 
     async def _round(self, since: int) -> None:
         """Streams that have not grown ``since`` then are within their size."""
-        windows: dict[str, Window] = {}
-        while found := await self._store.records(WINDOWS.name, "", max(windows, default=""), 500):
-            windows |= {record.id: WINDOWS.value(record) for record in found}
+        windows = {one.id: WINDOWS.value(one) async for one in self._store.scan(WINDOWS.name)}
         for id, window in windows.items():
             after = ""
             while window.age or window.bytes:

@@ -132,9 +132,7 @@ def lease_name(run: str, id: str) -> str:
 
 async def leases_of(reader: Reader, run: str) -> AsyncIterator[tuple[str, Lease]]:
     """By task. Only those that are running have one."""
-    prefix, after = lease_name(run, ""), ""
-    while records := await reader.records(LEASES.name, prefix, after, 500):
-        for record in records:
-            if "/" not in (id := record.id.removeprefix(prefix)):
-                yield id, LEASES.value(record)
-        after = records[-1].id
+    prefix = lease_name(run, "")
+    async for record in reader.scan(LEASES.name, prefix):
+        if "/" not in (id := record.id.removeprefix(prefix)):
+            yield id, LEASES.value(record)

@@ -83,11 +83,9 @@ async def _check_names(store: Store, run: str, new: dict[str, graphs.Task]) -> N
     outer, _, id = run.rpartition("/")
     if await store.record(DEFINITIONS, key(outer, id.removesuffix(graphs.UNDO))):
         raise Refusal(Code.CONFLICT, f"the stream {run!r} is for a task of run {outer!r}")
-    after = ""
-    while records := await store.records(RUNS.name, f"{run}/", after, 500):
-        for after in (record.id for record in records):
-            if (id := after.removeprefix(f"{run}/").removesuffix(graphs.UNDO)) in new:
-                raise Refusal(Code.CONFLICT, f"task {id!r}, field 'id': {after!r} is a run")
+    async for inner in store.scan(RUNS.name, f"{run}/"):
+        if (id := inner.id.removeprefix(f"{run}/").removesuffix(graphs.UNDO)) in new:
+            raise Refusal(Code.CONFLICT, f"task {id!r}, field 'id': {inner.id!r} is a run")
 
 
 def _version(run: RunState | None) -> tuple[int, int, bool] | None:
