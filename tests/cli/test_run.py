@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import select
 import shlex
 import signal
 import sys
@@ -180,10 +181,16 @@ def test_in_a_pipeline_it_has_the_keys_and_in_the_background_it_does_not(process
 
 
 def test_a_signal_gets_through_while_stdout_is_blocked(process):
-    with start("exec yes") as running, spawn("tail", "s") as tail:
-        read_until(tail.stdout.fileno(), b"(?s).{65536}")
+    # How much a pipe holds depends on the sizes of the writes, so it is filled beforehand.
+    unread, full = os.pipe()
+    while select.select([], [full], [], 0)[1]:
+        os.write(full, bytes(select.PIPE_BUF))
+    with spawn("run", "--stream", "s", "yes", stdout=full) as running, spawn("tail", "s") as tail:
+        read_until(tail.stdout.fileno(), b"y")
         running.send_signal(signal.SIGTERM)
         assert running.wait(30) == 128 + signal.SIGTERM
+    os.close(unread)
+    os.close(full)
 
 
 def test_with_no_room_for_the_spool_nothing_is_lost(process):
