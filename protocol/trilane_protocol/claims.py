@@ -25,9 +25,15 @@ class Claims(Struct, omit_defaults=True):
     iat: Annotated[float, Meta(ge=0, le=1e11)]
     exp: Annotated[float, Meta(ge=0, le=1e11)]
     jti: str | None = None
+    #: Whether its one prefix is a stream's whole name, and following that stream is all it allows.
+    exact: bool = False
+    #: The id of the token that shared it, whose revocation ends it too.
+    parent: str | None = None
 
     def __post_init__(self) -> None:
         if not is_subject(self.sub):
             raise ValueError("a subject is a name with no control character or $")
+        if self.exact and len(self.prefixes) > 1:
+            raise ValueError("an exact token has one name")
         if not all(prefix == "" or is_name(prefix) for prefix in self.prefixes):
             raise ValueError("a prefix is at most 512 bytes, with no control character")

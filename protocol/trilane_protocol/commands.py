@@ -379,3 +379,5 @@ class ListAgents(Paged, kw_only=True):
 
 class ListViewers(Paged, kw_only=True):
     op, reply = "list-viewers", "viewers"
+    #: Whether to give one page, of those that are furthest behind.
+    slowest: bool = False

@@ -4,7 +4,7 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from trilane_protocol.batches import Batch
 from trilane_protocol.states import Status
@@ -15,6 +15,8 @@ from .reader import Reader
 
 Watcher = Callable[[Collection[Change], Written], None]
 
+SEARCH_SPAN: Final = 20_000
+
 
 class Snapshot(NamedTuple):
     """A backup file, which can be read in parts of a kilobyte or more."""
@@ -22,6 +24,15 @@ class Snapshot(NamedTuple):
     size: int
     #: Takes a position and a number of bytes.
     read: Callable[[int, int], Awaitable[bytes]]
+
+
+class Wanted(NamedTuple):
+    """Which streams a search is for. The empty prefix does not cover names that start with $."""
+
+    prefixes: Sequence[str]
+    #: Anywhere in the name, whatever the case of its ASCII letters.
+    text: str
+    status: Status | None
 
 
 class Store(Reader):
@@ -80,6 +91,13 @@ class Store(Reader):
         """
 
     @abstractmethod
+    async def newest(self, wanted: Wanted, below: int, limit: int) -> tuple[list[Stream], int]:
+        """Streams with ids below ``below``, by falling id, and where to go on, or else 0.
+
+        It looks at no more than ``SEARCH_SPAN`` streams.
+        """
+
+    @abstractmethod
     async def attempts(self, stream: Stream) -> list[Attempt]:
         """The attempts that a stream had made when it was in this state, oldest first."""
 
@@ -96,8 +114,8 @@ class Store(Reader):
         """When these chunks were committed, from ``start`` on and as far as they are stored."""
 
     @abstractmethod
-    async def offset_keeping(self, stream: Stream, size: int) -> int:
-        """An offset from which it has at least ``size`` bytes and not much more, or its first."""
+    async def offset_keeping(self, stream: Stream, size: int, stop: int) -> int:
+        """Its first offset, or one with ``size`` bytes and not many more from there to ``stop``."""
 
     @abstractmethod
     async def ended_ephemeral(self, by: int, limit: int) -> list[Stream]:

@@ -9,6 +9,7 @@ import jwt
 import msgspec
 
 from trilane_protocol.claims import ALGORITHM, AUDIENCE, Claims
+from trilane_protocol.states import Right
 from trilane_store.interface import Store
 from trilane_store.model import Change, Record, Written
 
@@ -89,8 +90,18 @@ class Keyring:
         # Such a token would escape a revocation of its subject.
         if 1000 * (claims.iat - _CLOCK_LEEWAY_SECONDS) > self._store.now:
             raise Denied("the token's iat is in the future; check the clock where it was made")
-        scope = claims.sub, distinct(claims.prefixes), frozenset(claims.rights)
-        return Permit(*scope, key_id, claims.jti, 1000 * claims.iat, 1000 * claims.exp)
+        rights = frozenset(claims.rights)
+        return Permit(
+            claims.sub,
+            distinct(claims.prefixes),
+            rights & {Right.READ} if claims.exact else rights,
+            key_id,
+            claims.jti,
+            1000 * claims.iat,
+            1000 * claims.exp,
+            claims.parent,
+            claims.prefixes[0] if claims.exact else None,
+        )
 
     def fault(self, permit: Permit) -> str | None:
         if permit is ROOT:
@@ -100,7 +111,8 @@ class Keyring:
             return "the token has expired"
         if permit.key_id not in self._keys or now >= (self._keys[permit.key_id][1] or now + 1):
             return "the token's signing key has been replaced"
-        names = f"subject {permit.subject}", keys.token_name(permit.token_id or "")
+        ids = filter(None, (permit.token_id, permit.parent_id))
+        names = f"subject {permit.subject}", *map(keys.token_name, ids)
         if any(int(permit.issued_at) <= revoked.get(name, -1) for name in names):
             return "the token has been revoked"
         return None

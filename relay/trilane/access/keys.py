@@ -30,30 +30,32 @@ KEYS: Final = Table(SIGNING_KEYS, Key)
 #: By ``token_name`` or "subject NAME": up to which time of issue.
 REVOKED: Final = Table("revoked", int)
 
-_MOST_KEYS: Final = 1000
-
 
 def secret(record: Record, root: str) -> str:
     return hmac.new(KEYS.value(record).seed, root.encode(), "sha256").hexdigest()
 
 
+async def current(view: View) -> Record:
+    """It is made when it is first needed."""
+    async for key in view.scan(KEYS.name):
+        if key.due_at is None:
+            return key
+    KEYS.put(view, secrets.token_hex(6), Key(secrets.token_bytes(32)))
+    return await current(view)
+
+
 async def signing_key(
     view: View, request: admin.GetSigningKey | admin.RotateSigningKey, root: str
 ) -> Payload:
-    keys = await view.records(KEYS.name, "", "", _MOST_KEYS)
-    current = next((key for key in keys if key.due_at is None), None)
-    if isinstance(request, admin.RotateSigningKey) and current and current.id == request.replace:
-        end, current = view.now + milliseconds(request.grace), None
-        for key in keys:
+    if isinstance(request, admin.RotateSigningKey) and (await current(view)).id == request.replace:
+        end = view.now + milliseconds(request.grace)
+        async for key in view.scan(KEYS.name):
             if request.grace:
                 view.put(KEYS.name, key.id, key.value, min(key.due_at or end, end))
             else:
                 view.delete(KEYS.name, key.id)
-    if current is None:
-        KEYS.put(view, id := secrets.token_hex(6), Key(secrets.token_bytes(32)))
-        current = await view.record(KEYS.name, id)
-        assert current
-    return {"key": f"{current.id}.{secret(current, root)}"}
+    key = await current(view)
+    return {"key": f"{key.id}.{secret(key, root)}"}
 
 
 def token_name(id: str) -> str:

@@ -20,6 +20,9 @@ class Permit(NamedTuple):
     token_id: str | None = None
     issued_at: float = 0
     expires_at: float = math.inf
+    parent_id: str | None = None
+    #: If it is only for following one stream.
+    only: str | None = None
 
     def has(self, rights: Iterable[Right]) -> bool:
         """Any of them."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from typing import Any, Final, NamedTuple
 
-from trilane_protocol import admin, decisions, durable, requests, steps, tasks
+from trilane_protocol import admin, browsing, decisions, durable, requests, steps, tasks
 from trilane_protocol import commands as c
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.states import Right
@@ -151,6 +151,10 @@ RULES: Final[dict[type, _Rule]] = {
     c.Receive: _on("inbox", *_PRODUCE),
     c.ListMessages: _listing(*_READ),
     c.GetReceipt: _on("inbox", *_READ),
+    browsing.WhoAmI: _FREE,
+    browsing.Search: _always(Need(_READ, reach=_Reach.PART)),
+    browsing.FindOffset: _on("stream", *_READ),
+    browsing.Share: _on("stream", *_READ),
     admin.ReadChunks: _on("stream", *_READ),
     admin.Trim: _on("stream", *_ADMIN),
     admin.Delete: _on("stream", *_ADMIN),
@@ -188,6 +192,25 @@ RULES: Final[dict[type, _Rule]] = {
     Backup: _always(Need(_ADMIN)),
 }
 
+#: All that a token for one stream allows beside what is free, each with the field that names it.
+_FOLLOWING: Final[dict[type, str]] = {
+    requests.Subscribe: "stream",
+    c.Describe: "stream",
+    c.Watch: "only",
+    browsing.FindOffset: "stream",
+    admin.ReadChunks: "stream",
+    durable.Head: "stream",
+    durable.Read: "stream",
+}
+
+
+def _follows(request: object, stream: str) -> bool:
+    """Not by a cursor, which is its maker's, nor with a field that makes it another watch."""
+    field = _FOLLOWING.get(type(request))
+    more = any(getattr(request, other, None) for other in ("cursor", "collection", "decisions"))
+    named = field is not None and getattr(request, field) == stream
+    return named and (isinstance(request, durable.Read) or not more)
+
 
 def _is_met(need: Need, permit: Permit) -> bool:
     rights, name, reach = need
@@ -213,7 +236,10 @@ def check(permit: Permit, request: object) -> None:
     """Raise ``Refusal`` unless it is allowed. It may be changed to name the caller's own cursor."""
     if permit is ROOT:
         return
-    for need in RULES[type(request)](request):
+    rule = RULES[type(request)]
+    if permit.only is not None and rule is not _FREE and not _follows(request, permit.only):
+        raise Refusal(Code.FORBIDDEN, f"this needs a token for more than reading {permit.only!r}")
+    for need in rule(request):
         if not _is_met(need, permit):
             raise _refusal(need)
     # Whoever can only read must not move a cursor that others rely on.

@@ -13,6 +13,7 @@ class Retention(Facade[retention.Retention]):
 class Tokens(Facade[tokens.Tokens]):
     signing_key = waits(tokens.Tokens.signing_key)
     rotate = waits(tokens.Tokens.rotate)
+    share = waits(tokens.Tokens.share)
     revoke = waits(tokens.Tokens.revoke)
     revoke_subject = waits(tokens.Tokens.revoke_subject)
 

@@ -4,11 +4,13 @@ import hashlib
 import os
 import sys
 from typing import Any
+from urllib.parse import quote
 
 import click
 
 from trilane_protocol.states import Right
 
+from ..client.address import Address
 from ..client.tokens import mint_token
 from ..stdio import STDOUT, say, write_all
 from .options import QUICK, Seconds, client_options, connect
@@ -41,7 +43,7 @@ def token() -> None:
     multiple=True,
     required=True,
     callback=_rights,
-    help="Some of read, produce, steer and admin, with commas.",
+    help=f"Some of {', '.join(Right)}, with commas.",
 )
 @click.option("--ttl", type=Seconds(), default="1h", show_default=True, help="How long it lasts.")
 @click.option("--subject", help="Whose it is. [default: a name made of its prefixes and rights]")
@@ -65,6 +67,18 @@ def create(
         subject = f"token-{hashlib.sha256(scope).hexdigest()[:12]}"
     made = mint_token(key, subject=subject, prefixes=prefixes, rights=rights, ttl=ttl)
     write_all(STDOUT, f"{made}\n".encode())
+
+
+@token.command()
+@click.argument("name")
+@click.option("--ttl", type=Seconds(), default="24h", show_default=True, help="How long it lasts.")
+@client_options
+def share(name: str, ttl: float, url: str | None, retry_for: float | None) -> None:
+    """Print a link that shows the stream NAME in a browser, and allows nothing else."""
+    with connect(url, retry_for, first=QUICK) as relay:
+        made = relay.tokens.share(name, ttl)
+    link = f"{Address(url, made).http_url}/#/streams/{quote(name)}?token={made}"
+    write_all(STDOUT, f"{link}\n".encode())
 
 
 @token.command("key")

@@ -58,6 +58,10 @@ class Tokens(Caller):
         current = (await self.signing_key()).partition(".")[0]
         return str((await self._call("rotate-signing-key", replace=current, grace=grace))["key"])
 
+    async def share(self, stream: str, ttl: float = 24 * 3600) -> str:
+        """A token that can only read one stream. It ends no later than this relay's own."""
+        return str((await self._call("share", stream=stream, ttl=ttl))["token"])
+
     async def revoke(self, token: str) -> None:
         """Takes a token, or its id: the claim ``jti``."""
         if _KEY.fullmatch(token := token.strip()):

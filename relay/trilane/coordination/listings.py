@@ -5,17 +5,18 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from trilane_protocol import commands, jsontext
+from trilane_protocol import browsing, commands, jsontext
 from trilane_protocol.fields import Payload
+from trilane_protocol.limits import MAX_INTEGER
 from trilane_protocol.requests import ListStreams
 from trilane_protocol.states import Status
 from trilane_store import lineage, rules
-from trilane_store.interface import Store
+from trilane_store.interface import Store, Wanted
 from trilane_store.model import Stream
 from trilane_store.reader import Reader
 
 from . import expiry
-from .paging import across, page, terms
+from .paging import PAGE_BYTES, across, page, terms
 
 
 def ending(stream: Stream) -> Payload:
@@ -76,3 +77,17 @@ async def _listing(store: Store, request: ListStreams) -> Payload:
 
     read = partial(store.streams, request.prefix, status=request.status)
     return await page("streams", read, entry, request.after, request.limit, request.limit + 1)
+
+
+async def search(store: Store, request: browsing.Search, prefixes: Sequence[str]) -> Payload:
+    """``prefixes`` are those that its caller may see."""
+    wanted = Wanted(prefixes, request.text, request.status)
+    found, after = await store.newest(wanted, request.after or MAX_INTEGER, request.limit + 1)
+    entries: list[Payload] = []
+    size = last = 0
+    for stream in found:
+        if len(entries) == request.limit or size > PAGE_BYTES:
+            return {"streams": entries, "more": True, "after": last}
+        entries.append(describe(stream))
+        size, last = size + len(stream.name) + len(stream.meta), stream.id
+    return {"streams": entries, "more": bool(after)} | ({"after": after} if after else {})

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trilane_protocol import admin, tasks
+from trilane_protocol import admin, browsing, tasks
 from trilane_protocol import commands as c
 from trilane_protocol import decisions as d
 from trilane_protocol.errors import Code, Refusal
@@ -18,7 +18,7 @@ from trilane_store.committer import Committer
 from trilane_store.interface import Store
 from trilane_store.operations import Procedure
 
-from ..access import keys
+from ..access import keys, sharing
 from . import cursors, decisions, leases, listings, messages, records, retention, transfer
 from .paging import across
 from .peers import Peer
@@ -62,9 +62,13 @@ class Lookups:
             c.ListLeases: _narrowed(partial(leases.listing, store)),
             c.ListMessages: _narrowed(partial(messages.listing, store)),
             c.ListAgents: _plain(register.agents),
-            c.ListViewers: _narrowed(register.viewers),
+            c.ListViewers: register.viewers,
             c.GetBlobPart: self._get_blob_part,
             c.FinishBlob: self._finish_blob,
+            browsing.WhoAmI: self._identity,
+            browsing.Search: lambda peer, one: listings.search(store, one, peer.permit.within("")),
+            browsing.FindOffset: _plain(partial(transfer.find_offset, store)),
+            browsing.Share: self._share,
             admin.ListRetention: _narrowed(partial(retention.listing, store)),
             admin.ReadChunks: _plain(partial(transfer.read, store)),
             d.ListDecisions: _narrowed(partial(decisions.listing, store)),
@@ -119,4 +123,12 @@ class Lookups:
         run = keys.revoke if isinstance(request, admin.Revoke) else keys.signing_key
         procedure = Procedure(partial(run, request=request, root=self._root))
         found: Payload = await self._committer.perform(procedure)
+        return found
+
+    async def _identity(self, peer: Peer, _: browsing.WhoAmI) -> Payload:
+        return sharing.identity(peer.permit, self._store.now)
+
+    async def _share(self, peer: Peer, request: browsing.Share) -> Payload:
+        run = partial(sharing.share, request=request, permit=peer.permit, root=self._root)
+        found: Payload = await self._committer.perform(Procedure(run))
         return found

@@ -25,6 +25,7 @@ class Peer:
     __slots__ = (
         "_outboxes",
         "address",
+        "chunks",
         "consumer",
         "gone",
         "holds",
@@ -45,6 +46,8 @@ class Peer:
         self.address = address
         #: When it last sent anything.
         self.seen = time.time()
+        #: How many it has sent.
+        self.chunks = 0
         self.gone = False
         #: By name, the streams that it is producing.
         self.holds: dict[str, Hold] = {}

@@ -1,9 +1,11 @@
 """Who is here. It is kept in memory, since clients register anew on each connection."""
 
 import asyncio
+import heapq
+import time
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Final, TypeVar
 
@@ -27,6 +29,7 @@ _STREAMS_SHOWN: Final = 100
 class _Agent:
     peer: Peer
     capability: bytes
+    since: float = field(default_factory=time.time)
     #: Once its connection is lost: when it will be forgotten.
     expiry: asyncio.TimerHandle | None = None
 
@@ -44,7 +47,10 @@ async def _page(
         found = describe(*item)
         return item[0], found, len(jsontext.dumps(found))
 
-    return await page(key, read, entry, request.after, request.limit)
+    found = await page(key, read, entry, request.after, request.limit)
+    if not found["more"]:
+        del found["after"]
+    return found
 
 
 class Register:
@@ -97,29 +103,34 @@ class Register:
                 "address": agent.peer.address,
                 "connected": not agent.peer.gone,
                 "lastSeen": int(1000 * agent.peer.seen),
+                "registeredAt": int(1000 * agent.since),
+                "chunks": agent.peer.chunks,
                 "capability": jsontext.loads(agent.capability),
                 "streams": list(islice(agent.peer.holds, _STREAMS_SHOWN)),
             }
 
         return await _page("agents", self._agents, describe, request)
 
-    async def viewers(self, request: commands.ListViewers) -> Payload:
+    async def viewers(self, caller: Peer, request: commands.ListViewers) -> Payload:
         def describe(_: str, viewer: tuple[Peer, Subscription]) -> Payload:
             peer, subscription = viewer
-            stream = subscription.feed.stream
             return {
-                "stream": stream.name,
+                "stream": subscription.feed.stream.name,
                 "identity": peer.identity,
                 "address": peer.address,
                 "lane": Lane(subscription.lane).name.lower(),
                 "offset": subscription.offset,
-                "lag": stream.next_offset - subscription.offset,
+                "lag": subscription.lag,
             }
 
+        prefixes = tuple(caller.permit.within(request.prefix))
         viewers = {
             f"{name}\n{peer.number}": (peer, subscription)
             for peer in self.peers
             for name, subscription in peer.consumer.subscriptions.items()
-            if name.startswith(request.prefix)
+            if name.startswith(prefixes)
         }
+        if request.slowest:
+            slowest = heapq.nlargest(request.limit, viewers.values(), key=lambda one: one[1].lag)
+            return {"viewers": [describe("", viewer) for viewer in slowest], "more": False}
         return await _page("viewers", viewers, describe, request)

@@ -177,7 +177,7 @@ class Sweeper:
     async def _first_to_keep(self, stream: Stream, window: Window, since: int) -> int:
         low, high = stream.first_offset, stream.next_offset
         if window.bytes and stream.updated_at >= since:
-            low = await self._store.offset_keeping(stream, window.bytes)
+            low = await self._store.offset_keeping(stream, window.bytes, MAX_INTEGER)
         oldest = self._store.now - milliseconds(window.age or 0)
         if not window.age or (stream.created_at >= oldest and not stream.inherited):
             return low

@@ -3,7 +3,7 @@
 from itertools import takewhile
 from typing import Final
 
-from trilane_protocol import admin, content, jsontext
+from trilane_protocol import admin, browsing, content, jsontext
 from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
 from trilane_protocol.states import DEFAULT_CONTENT_TYPE, Status
@@ -32,6 +32,12 @@ async def read(store: Store, request: admin.ReadChunks) -> Payload:
         return found | {"erased": stop - offset}
     chunks = [chunk for batch in run for chunk in batch.chunks()]
     return found | {"chunks": chunks[offset - run[0].offset :]}
+
+
+async def find_offset(store: Store, request: browsing.FindOffset) -> Payload:
+    rules.check_exists(stream := await store.stream(request.stream))
+    before = stream.next_offset if request.before is None else request.before
+    return {"offset": await store.offset_keeping(stream, request.bytes, before)}
 
 
 def _created(absent: Stream, request: admin.Import, key: str, now: int) -> Stream:

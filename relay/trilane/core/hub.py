@@ -58,12 +58,7 @@ class Hub:
         return Statistics(len(self._feeds), self._ring_bytes, backlog.size, backlog.reads)
 
     def lags(self) -> list[int]:
-        """For each subscription, how many stored chunks it has yet to be sent."""
-        return [
-            feed.stream.next_offset - subscription.offset
-            for feed in self._feeds.values()
-            for subscription in feed.subscriptions
-        ]
+        return [one.lag for feed in self._feeds.values() for one in feed.subscriptions]
 
     async def close(self) -> None:
         await self._backlog.close()

@@ -77,6 +77,11 @@ class Subscription:
         incarnation = self._seek(offset)
         consumer.tell(consumer.dialect.subscribed(feed.stream, offset, incarnation, gap, self._id))
 
+    @property
+    def lag(self) -> int:
+        """How many stored chunks it has yet to be sent."""
+        return self.feed.stream.next_offset - self.offset
+
     def _seek(self, offset: int) -> int | None:
         """Move, and return the incarnation that was writing just before there."""
         attempts = self.feed.attempts

@@ -15,7 +15,7 @@ from trilane_store.errors import StoreError
 
 from .. import local
 from ..stdio import STDERR, write_all
-from . import logs
+from . import console, logs
 from .app import Server, serve
 from .settings import Settings, StartupError
 
@@ -39,7 +39,7 @@ def run_until_signalled(settings: Settings, log_level: str, json_logs: bool) -> 
     bytes(8 << 20)
     try:
         # A container's log may be a terminal too, and its format says so.
-        uvloop.run(_run(settings, show_token=os.isatty(STDERR) and not json_logs))
+        uvloop.run(_run(settings, on_terminal=os.isatty(STDERR) and not json_logs))
     except (StartupError, StoreError) as error:
         if not json_logs:
             raise
@@ -51,7 +51,7 @@ def run_until_signalled(settings: Settings, log_level: str, json_logs: bool) -> 
     return 1
 
 
-async def _run(settings: Settings, show_token: bool) -> None:
+async def _run(settings: Settings, on_terminal: bool) -> None:
     asyncio.get_running_loop().set_exception_handler(logs.loop_fault)
     stop = asyncio.Event()
     for number in local.STOP_SIGNALS:
@@ -61,7 +61,7 @@ async def _run(settings: Settings, show_token: bool) -> None:
     async with serve(settings) as server:
         # If the committer dies of a fault of ours, crash with it rather than stop acking.
         server.services.committer.task.add_done_callback(lambda _: stop.set())
-        _announce(server, settings, show_token)
+        _announce(server, settings, on_terminal)
         await stop.wait()
         log.info("stopping")
     # The loop's handlers are about to go, and a second signal would then change the exit code.
@@ -70,7 +70,7 @@ async def _run(settings: Settings, show_token: bool) -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-def _announce(server: Server, settings: Settings, show_token: bool) -> None:
+def _announce(server: Server, settings: Settings, on_terminal: bool) -> None:
     log.info("listening on %s, with data in %s", server.url, settings.data.absolute())
     if (limit := server.roster.limit) < settings.max_connections:
         log.info("there are file descriptors for %d connections; `ulimit -n` allows more", limit)
@@ -78,6 +78,9 @@ def _announce(server: Server, settings: Settings, show_token: bool) -> None:
         log.warning("no token is needed: every program on this machine has full access")
     elif server.token_file:
         log.info("the token is in %s", server.token_file.absolute())
-        if show_token:
-            line = f"Clients on other machines need TRILANE_TOKEN={server.token}\n"
-            write_all(STDERR, line.encode())
+    if on_terminal:
+        # One from the environment is its operator's to hand out.
+        token = server.token if server.token_file else None
+        lines = [f"Clients on other machines need TRILANE_TOKEN={token}\n"] if token else []
+        lines.append(f"The console is at {console.link(server.url, token)}\n")
+        write_all(STDERR, "".join(lines).encode())

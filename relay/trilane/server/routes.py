@@ -22,6 +22,7 @@ from trilane_store.interface import Snapshot
 from .. import local
 from ..access import rules
 from ..access.keyring import Denied
+from . import console
 from .auth import Gate
 from .durable.parsing import PREFIX
 from .roster import Cause, Roster
@@ -58,6 +59,7 @@ class Routes:
                 self._measure if open_metrics else self._guarded(self._measure, rules.Metrics()),
             ),
             Route(BACKUP_PATH, self._guarded(self._backup, rules.Backup())),
+            *console.routes(),
         ]
         # A redirect would lose a proxy's path prefix, and repeat the query with its token.
         return Router(routes, redirect_slashes=False)

@@ -122,13 +122,14 @@ class Session:
         return self.consumer.unread_bytes > MAX_UNREAD_BYTES
 
     def receive(self, messages: Sequence[bytes | bytearray]) -> None:
-        self.peer.seen = time.time()
-        held = self._held
+        peer, held = self.peer, self._held
+        peer.seen = time.time()
         for request in parser.parse(messages):
             if type(request) is Produce:
                 size = _PRODUCE_BYTES
                 for batch in request.batches:
                     size += len(batch.body)
+                    peer.chunks += batch.count
                 free = not held or (request.stream not in held and _BARRIER not in held)
                 if free and request.stream.startswith(self._producible):
                     self._pending_bytes += size
@@ -142,7 +143,7 @@ class Session:
             else:
                 size = _OTHER_BYTES + len(getattr(request, "meta", None) or b"")
             try:
-                rules.check(self.peer.permit, request)
+                rules.check(peer.permit, request)
             except Refusal as refusal:
                 self._refuse(request, refusal)
             else:

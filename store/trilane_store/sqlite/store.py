@@ -20,7 +20,7 @@ from trilane_protocol.states import Status
 
 from .. import lineage
 from ..errors import Damaged, StoreError
-from ..interface import Snapshot, Store
+from ..interface import SEARCH_SPAN, Snapshot, Store, Wanted
 from ..model import Attempt, Change, Record, RecordKey, Stamp, Stream
 from ..operations import Operation, Outcome
 from ..transaction import Needs, Transaction
@@ -339,6 +339,14 @@ class SQLiteStore(Store, RecordReader):
                 return listed[:limit]
             damaged = 2 * (len(rows) - len(listed))
 
+    async def newest(self, wanted: Wanted, below: int, limit: int) -> tuple[list[Stream], int]:
+        known = self._known
+        edge = await self._reader.query(streams.NTH_NEWEST, (below, SEARCH_SPAN))
+        reached = edge[0][0] + 1 if edge else 0
+        rows = await self._reader.query(*streams.search(wanted, reached, below, limit))
+        reached = rows[-1][streams.ID] if len(rows) == limit else reached
+        return [_latest(stream, known) for stream in _intact(rows)], reached
+
     async def attempts(self, stream: Stream) -> list[Attempt]:
         if stream.attempts <= 1:
             return [Attempt(stream.attempt_offset, stream.incarnation)] * stream.attempts
@@ -405,12 +413,12 @@ class SQLiteStore(Store, RecordReader):
             start = end
         return found
 
-    async def offset_keeping(self, stream: Stream, size: int) -> int:
+    async def offset_keeping(self, stream: Stream, size: int, stop: int) -> int:
         tail = self._layout.tails.get(stream.id)
-        size -= len(tail.body) if tail else 0
+        size -= len(tail.body) if tail and tail.offset + tail.count <= stop else 0
         parts = [(s.owner, start, s.stop) for start, s in lineage.spans(stream) if not s.erased]
-        for id, start, stop in [(stream.id, lineage.own_from(stream), MAX_INTEGER), *parts[::-1]]:
-            place = id, (start := max(start, stream.first_offset)), stop
+        for id, start, end in [(stream.id, lineage.own_from(stream), stop), *parts[::-1]]:
+            place = id, (start := max(start, stream.first_offset)), min(end, stop)
             if rows := await self._reader.query(segments.KEEPING, (*place, size)):
                 return int(rows[0][0])
             if start == stream.first_offset:

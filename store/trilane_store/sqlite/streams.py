@@ -8,10 +8,11 @@ from msgspec.structs import astuple
 from trilane_protocol.states import Lifecycle, Status
 
 from ..errors import Damaged
+from ..interface import Wanted
 from ..model import Attempt, Stream
 from . import journal
 from .checksum import Row, signed, verified
-from .database import Database
+from .database import Database, Statement
 from .journal import Tail
 
 _FIELDS: Final = (*Stream.__struct_fields__, "sealed_offset", "checksum")
@@ -23,11 +24,25 @@ UPSERT: Final = (
     f"INSERT INTO streams ({COLUMNS}) VALUES {{}} ON CONFLICT (id) DO UPDATE SET "
     + ", ".join(f"{c} = excluded.{c}" for c in _FIELDS if c not in ("id", "name"))
 )
+NTH_NEWEST: Final = "SELECT id FROM streams WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET ?"
+ID: Final = _FIELDS.index("id")
 _STATUS: Final = _FIELDS.index("status")
 _LIFECYCLE: Final = _FIELDS.index("lifecycle")
 
 INSERT_ATTEMPTS: Final = "INSERT INTO attempts VALUES {}"
 SELECT_ATTEMPTS: Final = "SELECT * FROM attempts WHERE stream = ? AND number <= ? ORDER BY number"
+
+
+def search(wanted: Wanted, low: int, below: int, limit: int) -> Statement:
+    """The unary plus keeps SQLite from an index that would have to be sorted."""
+    prefixes = [prefix for prefix in wanted.prefixes if prefix]
+    covered = ["instr(name, ?) = 1"] * len(prefixes) + ["name NOT LIKE '$%'"] * (
+        "" in wanted.prefixes
+    )
+    sql = f"""{SELECT} WHERE id >= ? AND id < ? AND (? IS NULL OR +status = ?)
+        AND instr(lower(name), lower(?)) AND epoch IS NOT NULL AND ({" OR ".join(covered)})
+        ORDER BY id DESC LIMIT ?"""
+    return sql, (low, below, wanted.status, wanted.status, wanted.text, *prefixes, limit)
 
 
 def to_row(stream: Stream, sealed_offset: int) -> Row:

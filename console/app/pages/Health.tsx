@@ -1,0 +1,149 @@
+import { useRef } from "preact/hooks";
+import { bytes, count, rough } from "../format";
+import { usePoll, useRates } from "../hooks";
+import { Name, Problem, Sparkline, Status, StreamLink } from "../parts";
+import { may, mayMeasure, useSession } from "../session";
+
+type Metrics = Map<string, number>;
+
+const SLOWEST = 10;
+const BUCKET = /^commit_seconds_bucket\{le="(.+)"\}$/;
+
+/** Prometheus's text format. No label of ours holds a space. */
+async function scrape(token: string, signal: AbortSignal): Promise<Metrics> {
+  const headers: HeadersInit = token ? { Authorization: `Bearer ${token}` } : {};
+  const response = await fetch("metrics", { headers, signal });
+  if (!response.ok) throw new Error(`the metrics are refused with status ${response.status}`);
+  const samples = (await response.text()).matchAll(/^(?:trilane_)?([a-z]\S*) (\S+)$/gm);
+  return new Map([...samples].map(([, name, value]) => [name as string, Number(value)]));
+}
+
+const total = (values: number[] = []) => values.reduce((sum, value) => sum + value, 0);
+
+/** The bucket under which 99 in 100 of the commits in the charts' time have stayed. */
+function slowestCommits(rates: Map<string, number[]>): string {
+  const enough = 0.99 * total(rates.get("commit_seconds_count"));
+  const found = [...rates].find(([name, values]) => BUCKET.test(name) && total(values) >= enough);
+  const bound = Number(BUCKET.exec(found?.[0] ?? "")?.[1]);
+  if (!enough) return "no commits lately";
+  return bound ? `99% within ${rough(1000 * bound)} ms` : "some take over 10 s";
+}
+
+function Tile(props: { title: string; figure: string; detail: string; values?: number[] }) {
+  return (
+    <section class="card tile" aria-label={props.title}>
+      <h2>{props.title}</h2>
+      <strong>{props.figure}</strong>
+      <span class="quiet">{props.detail}</span>
+      <Sparkline values={props.values ?? []} />
+    </section>
+  );
+}
+
+function Figures() {
+  const { token } = useSession();
+  const { value, at, problem } = usePoll((stop) => scrape(token, stop), token);
+  const rates = useRates([...(value ?? [])], at);
+  const connections = useRef({ at: 0, values: [] as number[] }).current;
+  if (!value) return <Problem text={problem} />;
+  const now = (name: string) => value.get(name) ?? 0;
+  const rate = (name: string) => rates.get(name)?.at(-1) ?? 0;
+  if (connections.at !== at) {
+    connections.at = at;
+    connections.values = [...connections.values.slice(-29), now("connections")];
+  }
+  const commits = rates.get("commit_seconds_count") ?? [];
+  const means = (rates.get("commit_seconds_sum") ?? []).flatMap((seconds, n) =>
+    commits[n] ? (1000 * seconds) / commits[n] : [],
+  );
+  const sent = total(
+    [...rates.keys()].filter((name) => name.startsWith("sent_bytes_total")).map(rate),
+  );
+  return (
+    <>
+      <p>
+        <Status status={now("ready") ? "ready for writes" : "failing to write"} />
+      </p>
+      <div class="tiles">
+        <Tile
+          title="Stored"
+          figure={`${rough(rate("chunks_stored_total"))} chunks/s`}
+          detail={`${bytes(rate("stored_bytes_total"))}/s`}
+          values={rates.get("chunks_stored_total")}
+        />
+        <Tile
+          title="Delivered"
+          figure={`${rough(rate("chunks_delivered_total"))} chunks/s`}
+          detail={`${bytes(sent)}/s`}
+          values={rates.get("chunks_delivered_total")}
+        />
+        <Tile
+          title="Commit time"
+          figure={means.length ? `${rough(means.at(-1) ?? 0)} ms` : "–"}
+          detail={slowestCommits(rates)}
+          values={means}
+        />
+        <Tile
+          title="Connections"
+          figure={count(now("connections"))}
+          detail={`${count(now("subscriptions"))} subscriptions`}
+          values={connections.values}
+        />
+      </div>
+    </>
+  );
+}
+
+function Slowest() {
+  const { relay } = useSession();
+  const { value, problem } = usePoll(
+    () => relay.request("list-viewers", { slowest: true, limit: SLOWEST }),
+    relay,
+  );
+  return (
+    <>
+      <h2>Slowest consumers</h2>
+      <Problem text={problem} />
+      {value?.viewers.length === 0 && <p class="quiet">Nobody is following a stream.</p>}
+      {!!value?.viewers.length && (
+        <table>
+          <thead>
+            <tr>
+              <th>Stream</th>
+              <th>Consumer</th>
+              <th class="number wide">At offset</th>
+              <th class="number">Chunks behind</th>
+            </tr>
+          </thead>
+          <tbody>
+            {value.viewers.map((viewer, rank) => (
+              <tr key={rank}>
+                <th scope="row">
+                  <StreamLink stream={viewer.stream} />
+                </th>
+                <td class="names">
+                  <Name text={viewer.identity} /> <span class="quiet">at {viewer.address}</span>
+                </td>
+                <td class="number wide quiet">{count(viewer.offset)}</td>
+                <td class="number">{count(viewer.lag)}</td>
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      )}
+    </>
+  );
+}
+
+export function Health() {
+  const { identity } = useSession();
+  return (
+    <div class="page">
+      <div class="tools">
+        <h1>Health</h1>
+      </div>
+      {mayMeasure(identity) ? <Figures /> : <p class="quiet">This token may not read metrics.</p>}
+      {may(identity, "admin") && <Slowest />}
+    </div>
+  );
+}

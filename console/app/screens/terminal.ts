@@ -1,0 +1,211 @@
+// A real terminal. It sends nothing, not even an answer to a query, until somebody is typing.
+import "./inline-styles";
+import { FitAddon } from "@xterm/addon-fit";
+import { Unicode11Addon } from "@xterm/addon-unicode11";
+import { Terminal } from "@xterm/xterm";
+import { palette } from "./palette";
+import { Places } from "./places";
+import { element, type MarkKind, type Screen } from "./screen";
+
+/** In lines. What is left above a full screen takes one 64 KiB chunk of `yes`. */
+const SCROLLBACK = 30_000;
+const FULL = 8000;
+const FONT_SIZES = { least: 8, usual: 13 };
+/** Out of the second screen if in it, and back to the usual colours, keys, mouse and margins. */
+const RESET = "\x1b[?1047l\x1b[!p\x1b[?1000;1002;1003;1006l";
+
+export type Size = [rows: number, columns: number];
+
+export interface Keyboard {
+  send(input: string | Size): void;
+  leave(): void;
+}
+
+export class TerminalScreen implements Screen {
+  readonly stepBytes = 128 << 10;
+  #box = element("div", "terminal-box");
+  #terminal: Terminal;
+  #places: Places;
+  #fitting = new FitAddon();
+  #resizing = new ResizeObserver(() => this.#fit());
+  #disposing = new AbortController();
+  #keyboard: Keyboard | undefined;
+  /** The producer's, if it has a terminal and we have not given it ours. */
+  #recorded: Size | undefined;
+
+  constructor(host: HTMLElement, onScroll: () => void, recorded?: Size) {
+    host.append(this.#box);
+    this.#recorded = recorded;
+    const terminal = new Terminal({
+      ...palette(this.#box),
+      allowProposedApi: true,
+      // What did not go through a terminal has no carriage returns.
+      convertEol: !recorded,
+      cursorInactiveStyle: "none",
+      disableStdin: true,
+      fontFamily: getComputedStyle(this.#box).fontFamily,
+      lineHeight: 1.15,
+      logLevel: "off",
+      scrollback: SCROLLBACK,
+      scrollOnEraseInDisplay: true,
+    });
+    this.#terminal = terminal;
+    this.#places = new Places(terminal);
+    terminal.loadAddon(this.#fitting);
+    terminal.loadAddon(new Unicode11Addon());
+    terminal.unicode.activeVersion = "11";
+    // Content makes no links, and does not clear the history.
+    terminal.parser.registerOscHandler(8, () => true);
+    terminal.parser.registerCsiHandler({ final: "J" }, ([what]) => what === 3);
+    terminal.attachCustomKeyEventHandler((event) => this.#takesKey(event));
+    terminal.onData((text) => this.#keyboard?.send(text));
+    terminal.onScroll(onScroll);
+    terminal.buffer.onBufferChange(() => this.#fit());
+    terminal.open(this.#box);
+    this.type(undefined);
+    this.#listen();
+    this.#fit();
+  }
+
+  #listen(): void {
+    const { signal } = this.#disposing;
+    const terminal = this.#terminal;
+    this.#resizing.observe(this.#box);
+    const repaint = () => Object.assign(terminal.options, palette(this.#box));
+    addEventListener("themechange", repaint, { signal });
+    // xterm.js 6.0 does not scroll by touch.
+    let from = 0;
+    this.#box.addEventListener("touchstart", ({ touches }) => {
+      from = touches[0]?.clientY ?? 0;
+    });
+    this.#box.addEventListener("touchmove", ({ touches }) => {
+      const height = this.#box.clientHeight / terminal.rows;
+      const lines = Math.trunc((from - (touches[0]?.clientY ?? from)) / height);
+      from -= lines * height;
+      terminal.scrollLines(lines);
+    });
+  }
+
+  /** No smaller than the producer's, in smaller type if need be. Only full screens need its rows. */
+  #fit(): void {
+    const terminal = this.#terminal;
+    const [recordedRows, leastColumns] = this.#recorded ?? [1, 2];
+    const leastRows = terminal.buffer.active.type === "alternate" ? recordedRows : 1;
+    const room = (fontSize: number) => {
+      terminal.options.fontSize = Math.max(Math.min(fontSize, FONT_SIZES.usual), FONT_SIZES.least);
+      return this.#fitting.proposeDimensions() ?? { rows: 24, cols: 80 };
+    };
+    const usual = room(FONT_SIZES.usual);
+    const scale = Math.min(usual.cols / leastColumns, usual.rows / leastRows);
+    const { rows, cols } = room(Math.floor(FONT_SIZES.usual * scale));
+    const before = { columns: terminal.cols, length: terminal.buffer.normal.length };
+    if (!rows || !cols) return;
+    terminal.resize(Math.max(cols, leastColumns), Math.max(rows, leastRows));
+    if (before.columns !== terminal.cols) this.#places.rewrapped(before.length);
+    this.#keyboard?.send([terminal.rows, terminal.cols]);
+  }
+
+  /** Give it a keyboard, or take that away. */
+  type(keyboard: Keyboard | undefined): void {
+    const { options, textarea } = this.#terminal;
+    this.#keyboard = keyboard;
+    options.disableStdin = !keyboard;
+    textarea?.setAttribute("aria-label", keyboard ? "Terminal. Control ] leaves it." : "Output");
+    if (!keyboard) return;
+    this.#recorded = undefined;
+    this.#fit();
+    this.#terminal.focus();
+  }
+
+  #takesKey(event: KeyboardEvent): boolean {
+    const terminal = this.#terminal;
+    if (this.#keyboard) {
+      const leaves = event.ctrlKey && event.key === "]";
+      if (leaves) this.#keyboard.leave();
+      // The browser pastes, and copies a selection.
+      const edits = event.key === "v" || (event.key === "c" && terminal.hasSelection());
+      return !leaves && !(event.ctrlKey && edits);
+    }
+    const { rows } = terminal;
+    const steps = { ArrowUp: -1, ArrowDown: 1, PageUp: -rows, PageDown: rows };
+    const lines = { ...steps, Home: -SCROLLBACK, End: SCROLLBACK }[event.key];
+    if (lines && event.type === "keydown") terminal.scrollLines(lines);
+    return false;
+  }
+
+  #parsed(text: string): Promise<void> {
+    return new Promise((resolve) => this.#terminal.write(text, resolve));
+  }
+
+  async write(offset: number, texts: string[]): Promise<void> {
+    this.#places.note(offset);
+    let run = "";
+    for (const [index, text] of texts.entries()) {
+      run += text;
+      if (index < texts.length - 1 && !text.includes("\n")) continue;
+      // A full reset would clear the history too.
+      run = run.replaceAll("\x1bc", `${RESET}\x1b[2J\x1b[H`);
+      this.#terminal.write(run, () => this.#disposed || this.#places.note(offset + index + 1));
+      run = "";
+    }
+    await this.#parsed("");
+  }
+
+  get #disposed(): boolean {
+    return this.#disposing.signal.aborted;
+  }
+
+  async mark(_: number, kind: MarkKind, text: string): Promise<void> {
+    // CAN ends an escape sequence that was cut short.
+    await this.#parsed(kind === "note" ? "" : `\x18${RESET}`);
+    const { type, cursorX } = this.#terminal.buffer.active;
+    if (this.#disposed || type === "alternate") return;
+    await this.#parsed(cursorX ? "\r\n\r\n" : "\r\n");
+    if (!this.#disposed) this.#decorate(-1, `mark ${kind}`, text);
+  }
+
+  #decorate(fromCursor: number, classes: string, text: string): void {
+    const marker = this.#terminal.registerMarker(fromCursor);
+    this.#terminal.registerDecoration({ marker })?.onRender((node) => {
+      node.classList.add(...classes.split(" "));
+      node.textContent = text;
+    });
+  }
+
+  first(): number | undefined {
+    return this.#places.first();
+  }
+
+  top(): number | undefined {
+    return this.#places.offsetAt(this.#terminal.buffer.normal.viewportY);
+  }
+
+  isFull(): boolean {
+    return this.#terminal.buffer.normal.length >= FULL;
+  }
+
+  isAtBottom(): boolean {
+    const { viewportY, baseY } = this.#terminal.buffer.active;
+    return viewportY >= baseY;
+  }
+
+  reveal(offset?: number, highlight = false): void {
+    const terminal = this.#terminal;
+    if (offset === undefined || terminal.buffer.active.type === "alternate") {
+      terminal.scrollToBottom();
+      return;
+    }
+    const line = this.#places.lineOf(offset);
+    const { baseY, cursorY } = terminal.buffer.normal;
+    if (highlight) this.#decorate(line - baseY - cursorY, "linked", "");
+    terminal.scrollToLine(Math.max(line - Math.floor(terminal.rows / 3), 0));
+  }
+
+  dispose(): void {
+    this.#disposing.abort();
+    this.#resizing.disconnect();
+    this.#box.remove();
+    // What it has been given is still parsed.
+    this.#terminal.write("", () => setTimeout(() => this.#terminal.dispose()));
+  }
+}

@@ -1,0 +1,66 @@
+// Text that wraps, without escape sequences. A line that was overwritten shows its last state.
+// biome-ignore-all lint/suspicious/noControlCharactersInRegex: they are what is looked for
+import { type Row, Rows } from "./rows";
+import { element } from "./screen";
+
+const ESCAPES =
+  /\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])|[\0-\b\v\f\x0e-\x1f\x7f]/g;
+const UNFINISHED = /\x1b(?:\[[0-?]*[ -/]*|[\]PX^_][^\x07\x1b]*\x1b?|[ -/]*)$/;
+const LONGEST_ESCAPE = 4096;
+/** A row ends at the first line break past this size, which bounds the cost of adding a token. */
+const ROW_SIZE = 200;
+/** Or else here. */
+const LARGEST_ROW = 16_000;
+
+const overwritten = (line: string) => line.split("\r").findLast(Boolean) ?? "";
+
+export class TextScreen extends Rows {
+  readonly stepBytes = 128 << 10;
+  protected readonly capacity = 6000;
+  #row: Row | undefined;
+  #text = "";
+  #unfinished = "";
+
+  protected take(offset: number, texts: string[]): void {
+    for (const [index, chunk] of texts.entries()) {
+      const text = this.#plain(chunk);
+      const size = this.#text.length + text.length;
+      const end = text.lastIndexOf("\n") + 1 || (size > LARGEST_ROW ? text.length : 0);
+      const cut = size > ROW_SIZE ? end : 0;
+      this.#append(offset + index, text.slice(0, cut));
+      if (cut) this.#endRow();
+      this.#append(offset + index, text.slice(cut));
+    }
+    this.#show();
+  }
+
+  protected interrupt(): void {
+    this.#endRow();
+    this.#unfinished = "";
+  }
+
+  #plain(chunk: string): string {
+    const text = this.#unfinished + chunk;
+    this.#unfinished = UNFINISHED.exec(text.slice(-LONGEST_ESCAPE))?.[0] ?? "";
+    return text.slice(0, text.length - this.#unfinished.length).replace(ESCAPES, "");
+  }
+
+  #append(offset: number, text: string): void {
+    if (!text) return;
+    this.#row ??= this.add(offset, element("div", "text"));
+    this.#text += text;
+  }
+
+  #endRow(): void {
+    this.#show();
+    this.#row = undefined;
+    this.#text = "";
+  }
+
+  #show(): void {
+    if (!this.#row) return;
+    const lines = this.#text.split("\n");
+    this.#row.node.textContent = lines.map(overwritten).join("\n");
+    this.weigh(this.#row, lines.length + (this.#text.length >> 7));
+  }
+}
