@@ -18,15 +18,16 @@ from tqdm import tqdm
 from trilane import TrilaneError
 
 from . import machine, paced, report, soak, texts
+from .console import Browsed
 from .meter import Figures
 from .runner import run_once, supervised
 from .sockets import BenchError
 from .systems.reference import Reference
 from .systems.trilane import Trilane
-from .workloads import HTTP, MAIN, PEERS, WORKLOADS
+from .workloads import CONSOLE, HTTP, MAIN, PEERS, WORKLOADS
 
 _NAMES = [workload.name for workload in WORKLOADS]
-_GROUPS = {"all": WORKLOADS, "http": HTTP}
+_GROUPS = {"all": WORKLOADS, "http": HTTP, "console": CONSOLE}
 _PEERS = (*PEERS, Reference)
 #: Of the text that the generator holds, to send and to compare with.
 _MAX_TEXT_BYTES = 2 << 30
@@ -55,7 +56,7 @@ def main() -> None:
 @main.command(
     epilog=f"By default: {', '.join(_NAMES[: len(MAIN)])}. "
     f"With `all`, or by name, also: {', '.join(_NAMES[len(MAIN) :])}. "
-    "`http` stands for those of the Durable Streams protocol."
+    "`http` stands for those of the Durable Streams protocol, and `console` for those in a browser."
 )
 @click.argument("names", nargs=-1, type=click.Choice([*_NAMES, *_GROUPS]), metavar="[WORKLOAD]...")
 @click.option(
@@ -103,6 +104,9 @@ def suite(names: tuple[str, ...], runs: int, scale: float, peers: bool, out: Pat
         click.echo(line, err=True)
     grouped = [w for name in names for w in _GROUPS.get(name, ())]
     chosen = [w for w in WORKLOADS if w.name in names or w in grouped] or MAIN
+    if not Browsed.path() and any(workload in CONSOLE for workload in chosen):
+        click.echo("The console was left out: install chromium.", err=True)
+        chosen = [workload for workload in chosen if workload not in CONSOLE]
     # Systems alternate, so that a noisy minute does not fall on one of them alone.
     jobs = [(w, s) for w in chosen for _ in range(runs) for s in w.systems if s not in left_out]
     results = {}

@@ -20,17 +20,17 @@ async def idle(system: Trilane, scale: float) -> Figures:
     before = system.memory()
     for start in range(0, count, 100):
         names = [f"idle/{number}" for number in range(start, min(start + 100, count))]
-        await asyncio.gather(*(system.viewer([name], nothing, lambda *_: None) for name in names))
+        await asyncio.gather(*(system.viewer([one], nothing, lambda *_: None) for one in names))
     return {"each": (system.memory() - before) / count / 1000}
 
 
-def _name(number: int) -> str:
+def name(number: int) -> str:
     """A hundred streams to a folder, with folders made in no order."""
     return f"job/{number // 100 * 7919 % 10007:05}/{number % 100:02}"
 
 
-async def _fill(system: Trilane, numbers: range, variants: list[tuple[str, ...]]) -> None:
-    producer = await system.producer([_name(number) for number in numbers])
+async def fill(system: Trilane, numbers: range, variants: list[tuple[str, ...]]) -> None:
+    producer = await system.producer([name(number) for number in numbers])
     room = asyncio.Semaphore(_IN_FLIGHT)
     producer.acked = room.release
     for index, number in enumerate(numbers):
@@ -44,7 +44,7 @@ async def _reattach(system: Trilane, number: int, expected: list[Expected]) -> f
     done = asyncio.Event()
     started = time.perf_counter()
     await system.viewer(
-        [_name(number)],
+        [name(number)],
         [expected[number % texts.VARIANTS]],
         lambda _, n: n == _CHUNKS and done.set(),
     )
@@ -59,11 +59,11 @@ async def _probe(system: Trilane, streams: int, expected: list[Expected]) -> Fig
     start = await system.start()
     draw = random.Random(streams)
     reattach = [await _reattach(system, draw.randrange(streams), expected) for _ in range(300)]
-    folders = [_name(draw.randrange(streams))[:-2] for _ in range(5)]
+    folders = [name(draw.randrange(streams))[:-2] for _ in range(5)]
     return {
         "start": start,
         "reattach": statistics.median(reattach),
-        "ls": 1000 * statistics.median([await timed(system, "ls", name) for name in folders]),
+        "ls": 1000 * statistics.median([await timed(system, "ls", one) for one in folders]),
         "memory": system.memory() / 1e6,
         "ls_all": await timed(system, "ls"),
     }
@@ -74,8 +74,8 @@ async def stored(system: Trilane, scale: float) -> Figures:
     streams = int(100_000 * scale)
     variants = texts.variants(_CHUNKS, 1000, "source", streams)
     expected = list(map(system.expect, variants))
-    await _fill(system, range(streams // 10), variants)
+    await fill(system, range(streams // 10), variants)
     tenth = await _probe(system, streams // 10, expected)
-    await _fill(system, range(streams // 10, streams), variants)
+    await fill(system, range(streams // 10, streams), variants)
     whole = await _probe(system, streams, expected)
     return whole | {f"{key}_ratio": whole[key] / tenth[key] for key in whole}

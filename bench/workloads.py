@@ -8,6 +8,7 @@ from . import (
     capacity,
     clients,
     commands,
+    console,
     graphs,
     http_throughput,
     isolation,
@@ -168,6 +169,33 @@ HTTP = [
     _http("http-catch-up-small", "requests/s", http_throughput.catch_up_small),
     _http("sse-fan-out", "deliveries/s", http_throughput.fan_out, readers=100, connections=4),
 ]
+CONSOLE = [
+    Workload(
+        "console-1GB",
+        console.first_paint,
+        [Figure(v, f"ms to the first paint as {v}", at_most(1000)) for v in ("terminal", "text")],
+        (console.Browsed,),
+    ),
+    Workload(
+        "console-100k",
+        console.listing,
+        [
+            Figure("open", "ms to the first paint of the list", at_most(1000)),
+            Figure("turn", "ms to the next page"),
+            Figure("search", "ms to find the oldest stream"),
+        ],
+        (console.Browsed,),
+    ),
+    Workload(
+        "console-yes",
+        console.flood,
+        [
+            Figure("stop", "ms from Stop to `cancelled`"),
+            Figure("frame", "ms for the longest frame"),
+        ],
+        (console.Browsed,),
+    ),
+]
 WORKLOADS = [
     *MAIN,
     _firehose("5B", 1_000_000, 5, "source"),
@@ -263,5 +291,6 @@ WORKLOADS = [
         partial(commands.relay_file, size=10**9),
         [_rate(None, f"MB/s through `{c}`", f"{c}_rate") for c in ("pipe", "run", "tail")],
     ),
+    *CONSOLE,
     *HTTP,
 ]

@@ -4,6 +4,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+import trilane
 from tests.support.clock import Clock
 from tests.support.http import streams_client
 from tests.support.processes import ServerProcess
@@ -79,3 +80,14 @@ async def http(server):
     """Takes a stream's name for a URL."""
     async with streams_client(server.url, server.token) as client:
         yield client
+
+
+@pytest.fixture
+async def mint(relay):
+    key = await relay.tokens.signing_key()
+
+    def mint(rights, prefixes="a/", subject="alice", **options):
+        rights = rights.split(",")
+        return trilane.mint_token(key, subject=subject, prefixes=prefixes, rights=rights, **options)
+
+    return mint

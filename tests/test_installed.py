@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from playwright.async_api import expect
 
+from tests.support.browser import address, chromium
 from tests.support.clock import wait_until
 from tests.support.processes import ServerProcess, spawn
 
@@ -30,6 +32,8 @@ def repository(tmp_path_factory):
     shutil.copytree(
         ROOT, folder, ignore=shutil.ignore_patterns("node_modules", ".*", "__pycache__", "dist")
     )
+    for name in (".gitignore", "console/.npmrc"):
+        shutil.copy(ROOT / name, folder / name)
     git = ("git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.com")
     call(*git, "init", "-q")
     for step in [("add", "."), ("rm", "-rq", "--cached", ".")] * 4 + [("add", ".")]:
@@ -78,3 +82,10 @@ def test_five_kills_change_no_byte(installed, repository, tmp_path, monkeypatch,
         assert output.read_bytes() == data
         server.crash()
         assert call(*installed, "tail", "job") == data
+
+
+async def test_it_carries_the_console(installed, tmp_path):
+    with ServerProcess(tmp_path / "data", command=installed) as server:
+        async with chromium() as browser:
+            page = await browser.visit(address(server.url, server.token))
+            await expect(page.get_by_text("No streams yet")).to_be_visible()

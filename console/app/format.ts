@@ -29,6 +29,10 @@ export function duration(milliseconds: number): string {
   return `${Math.floor(seconds / size)}${unit}${rest}`;
 }
 
+/** Of something that is over. */
+export const took = (milliseconds: number) =>
+  milliseconds < 10_000 ? `${(milliseconds / 1000).toFixed(1)}s` : duration(milliseconds);
+
 export const moment = (time: number) =>
   new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 

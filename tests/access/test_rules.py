@@ -11,6 +11,7 @@ from tests.support.reading import listed, texts
 from tests.support.wire import frame
 from trilane import Commit
 from trilane.access import rules
+from trilane.server import console
 from trilane.server.routes import Routes
 from trilane_protocol import commands, durable, parser, requests, steps
 from trilane_protocol.kinds import KINDS
@@ -101,6 +102,10 @@ def operations(n):
         ("finish-task", {**attempt, "attempt": 1}, "produce", UNDER),
         ("renew", held | {"lease": f"$task/{n}/t"}, "produce", UNDER),
         ("read-chunks", {**s, "offset": 0}, "read"),
+        ("find-offset", {**s, "bytes": 1}, "read"),
+        ("share", s, "read"),
+        ("search", {}, "read", ANYWHERE),
+        ("whoami", {}, " ".join(RIGHTS), ANYWHERE),
         ("trim", {**s, "before": 0}, ""),
         ("import", {**s, "key": "k", "offset": 0}, ""),
         ("erase", {**s, "key": "k", "reason": "r"}, ""),
@@ -167,6 +172,29 @@ async def test_each_is_allowed_by_its_rights_and_under_its_prefix_alone(
             assert (await refusal(wire, op, fields) is None) == allowed, (op, fields)
 
 
+async def test_a_shared_token_follows_its_one_stream_and_does_nothing_else(server, relay, http):
+    wire = await server.wire(token=(token := await relay.tokens.share("a/x")))
+    free = {"ping", "credit", "unsubscribe", "withdraw", "go-on", "whoami"}
+    following = {"subscribe", "describe", "find-offset", "read-chunks"}
+    more = [
+        ("subscribe", {"stream": "a/x", "cursor": "c"}),
+        ("watch", {"only": "a/x", "collection": "a/x"}),
+        ("watch", {"only": "a/x", "decisions": True, "prefix": "a/x"}),
+    ]
+    for op, fields in more:
+        assert (await wire.ask(op, id=1, **fields))["op"] == "error"
+    for name in ("a/x", "a/xy", "a/x/y", "a"):
+        for op, fields, *_ in operations(name):
+            allowed = op in free or (name == "a/x" and (op in following or "only" in fields))
+            assert (await refusal(wire, op, fields) is None) == allowed, (op, fields)
+        await http.put(name, headers=TEXT)
+        for method in ("GET", "HEAD", "POST", "PUT", "DELETE"):
+            answer = await http.request(
+                method, name, content="x", headers=TEXT | {"Authorization": f"Bearer {token}"}
+            )
+            assert answer.is_success == (name == "a/x" and method in ("GET", "HEAD"))
+
+
 @pytest.mark.parametrize("right", RIGHTS)
 async def test_each_method_on_a_stream_is_allowed_by_its_rights_alone(server, http, mint, right):
     needs = {"PUT": "produce", "POST": "produce", "GET": "read", "HEAD": "read produce"}
@@ -215,6 +243,7 @@ async def test_http(server, mint, rights, prefix, metrics, backup):
     paths = {route.path for route in Routes(None, None, None, None).router(False).routes}
     answers = {path: (await get(server.url + path, token)).status for path in paths}
     open_to_all = {"/healthz": 200, "/readyz": 200, "/agentic": 426}
+    open_to_all |= {route.path: 200 for route in console.routes()}
     assert answers == open_to_all | {"/metrics": metrics, "/v1/backup": backup}
 
 

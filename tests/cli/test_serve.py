@@ -23,7 +23,8 @@ def test_the_token_is_made_once_kept_private_and_not_logged(process):
 def test_the_token_is_shown_on_a_terminal(tmp_path):
     near, far = os.openpty()
     with spawn("serve", "--port", "0", "--data", tmp_path / "data", stderr=far):
-        shown = read_until(near, rb"TRILANE_TOKEN=(\S+)\s")[1]
+        lines = rb"TRILANE_TOKEN=(\S+)\s+The console is at http://127.0.0.1:\d+/#/\?token=\1\s"
+        shown = read_until(near, lines)[1]
     os.close(near)
     os.close(far)
     assert shown == (tmp_path / "data/token").read_bytes().strip()

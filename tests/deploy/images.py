@@ -40,14 +40,18 @@ class Builder:
         root = Path(self._buildah("mount", container))
         packages = "--include=python3,python3-venv"
         call(*CONTAINED, "debootstrap", "--variant=minbase", packages, RELEASE, root)
-        # pip has to trust what this machine trusts.
+        # pip and npm have to trust what this machine trusts.
         shutil.copy(ssl.get_default_verify_paths().cafile, root / "etc/authorities.pem")
         (root / "etc/pip.conf").write_text("[global]\ncert = /etc/authorities.pem\n")
         # Python's own image has no bytecode. The rest is only slow to copy.
         unwanted = [root / "var/cache/apt", root / "var/lib/apt", root / "usr/share/locale"]
         for folder in [*unwanted, *root.glob("usr/lib/python3*/**/__pycache__")]:
             shutil.rmtree(folder)
-        self._buildah("config", "--env", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", container)
+        for variable in (
+            "PATH=/usr/local/bin:/usr/sbin:/usr/bin",
+            "NODE_EXTRA_CA_CERTS=/etc/authorities.pem",
+        ):
+            self._buildah("config", "--env", variable, container)
         self._buildah("commit", "--quiet", "--rm", container, "localhost/base")
         return "localhost/base"
 

@@ -124,7 +124,7 @@ class Nginx(ReverseProxy):
             "http {": "http {" + temporary,
             "listen 443": f"listen {LOOPBACK}:{self.port}",
             "server 127.0.0.1:7410;": f"server {upstream};",
-            "~^(/.*)": f"~^{self.prefix}(/.*)",
+            "~^(/.*|$)": f"~^{self.prefix}(/.*|$)",
             "proxy_read_timeout 75s": f"proxy_read_timeout {idle}",
         }
         (folder / "nginx.conf").write_text(adapted("nginx.conf", changes))

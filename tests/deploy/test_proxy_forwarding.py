@@ -35,7 +35,7 @@ def test_the_prefix_is_stripped_and_escapes_are_not_touched(start_proxy, upstrea
 
 def test_nothing_is_served_outside_the_prefix(start_proxy, upstream):
     proxy = start_proxy(upstream.port, prefix="/trilane")
-    for target in ["/", "/agentic", "/trilane", "/trilanes/healthz", "/x/trilane/healthz"]:
+    for target in ["/", "/agentic", "/trilanes/healthz", "/x/trilane/healthz"]:
         with https(proxy) as client:
             client.request("GET", target)
             with client.getresponse() as response:

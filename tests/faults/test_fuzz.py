@@ -41,6 +41,7 @@ COMMAND = {
     "key": "k",
     "reason": "r",
     "before": 1,
+    "bytes": 1,
     "offset": 0,
     "replace": "x",
     "subject": "s",
@@ -77,6 +78,7 @@ PAYLOADS = [
     *({"op": op, **WORKFLOW} for op in sorted(WORKFLOW_OPS)),
     {"op": "erase", "key": "k", "reason": "r", "from": 0, "to": 1, **PLACE},
     {"op": "import", "stream": "fuzz/new", "key": "k", "offset": 5, "chunks": ["a"], "times": [1]},
+    {"op": "search", "text": "%_\\", "status": "open", "after": 9, "limit": 1},
     {"op": "ping", "instance": "i", "capability": {}},
 ]
 VALUES = [

@@ -70,6 +70,7 @@ function Card({ asked, pending }: { asked: Decision; pending: boolean }) {
                   <Span time={asked.deadline} />.{" "}
                 </span>
               )}
+              {!asked.deadline && "No deadline. "}
               {!allowed && "This token may not answer."}
             </>
           )}

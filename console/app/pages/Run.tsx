@@ -1,6 +1,6 @@
 import { useRef } from "preact/hooks";
 import type { Relay, Run, Task } from "../../client/trilane";
-import { count, duration, visible } from "../format";
+import { count, took, visible } from "../format";
 import { useAction, usePoll } from "../hooks";
 import { gather, Search, searched } from "../paging";
 import { Choice, Name, Problem, Progress, Span, Status } from "../parts";
@@ -62,7 +62,7 @@ function Row({ run, task, command }: { run: string; task: Task; command?: string
       <td class="wide quiet names">{last?.holder && <Name text={last.holder} />}</td>
       <td class="number wide">{last?.attempt ?? "–"}</td>
       <td class="number quiet">
-        {!last ? "–" : last.endedAt ? duration(last.endedAt - last.startedAt) : null}
+        {!last ? "–" : last.endedAt ? took(last.endedAt - last.startedAt) : null}
         {last && !last.endedAt && <Span time={last.startedAt} />}
       </td>
     </tr>

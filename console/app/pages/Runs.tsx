@@ -1,4 +1,4 @@
-import { count, duration } from "../format";
+import { count, took } from "../format";
 import { Pager, Search, searched, usePage } from "../paging";
 import { Empty, Name, Problem, Progress, Span, Status } from "../parts";
 import { href, type Route } from "../route";
@@ -49,7 +49,7 @@ export function Runs({ route }: { route: Route }) {
                   {count(row.counts.succeeded ?? 0)} of {count(row.total)}
                 </td>
                 <td class="number wide quiet">
-                  {row.endedAt ? duration(row.endedAt - row.submittedAt) : "–"}
+                  {row.endedAt ? took(row.endedAt - row.submittedAt) : "–"}
                 </td>
                 <td class="number quiet">
                   <Span time={row.submittedAt} />

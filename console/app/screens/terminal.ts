@@ -10,7 +10,7 @@ import { element, type MarkKind, type Screen } from "./screen";
 /** In lines. What is left above a full screen takes one 64 KiB chunk of `yes`. */
 const SCROLLBACK = 30_000;
 const FULL = 8000;
-const FONT_SIZES = { least: 8, usual: 13 };
+const FONT_SIZES = { least: 10, usual: 13 };
 /** Out of the second screen if in it, and back to the usual colours, keys, mouse and margins. */
 const RESET = "\x1b[?1047l\x1b[!p\x1b[?1000;1002;1003;1006l";
 
@@ -161,15 +161,12 @@ export class TerminalScreen implements Screen {
     const { type, cursorX } = this.#terminal.buffer.active;
     if (this.#disposed || type === "alternate") return;
     await this.#parsed(cursorX ? "\r\n\r\n" : "\r\n");
-    if (!this.#disposed) this.#decorate(-1, `mark ${kind}`, text);
+    if (!this.#disposed) this.#decorate(-1, element("div", `mark ${kind}`, text));
   }
 
-  #decorate(fromCursor: number, classes: string, text: string): void {
+  #decorate(fromCursor: number, content: HTMLElement): void {
     const marker = this.#terminal.registerMarker(fromCursor);
-    this.#terminal.registerDecoration({ marker })?.onRender((node) => {
-      node.classList.add(...classes.split(" "));
-      node.textContent = text;
-    });
+    this.#terminal.registerDecoration({ marker })?.onRender((node) => node.append(content));
   }
 
   first(): number | undefined {
@@ -197,7 +194,7 @@ export class TerminalScreen implements Screen {
     }
     const line = this.#places.lineOf(offset);
     const { baseY, cursorY } = terminal.buffer.normal;
-    if (highlight) this.#decorate(line - baseY - cursorY, "linked", "");
+    if (highlight) this.#decorate(line - baseY - cursorY, element("div", "linked"));
     terminal.scrollToLine(Math.max(line - Math.floor(terminal.rows / 3), 0));
   }
 

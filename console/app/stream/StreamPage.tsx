@@ -105,19 +105,19 @@ function Stream(props: { info: StreamInfo; at: number; route: Route; replaced: b
               onChange={(view) => amend({ view })}
             />
           )}
-          {info.status !== "open" && info.nextOffset > info.firstOffset && (
-            <button type="button" onClick={() => viewer?.play()}>
-              Replay
-            </button>
-          )}
           <Share info={info} viewer={viewer} />
           <Download info={info} run={action.run} />
-          {steers && (
-            <button type="button" class="danger" onClick={() => action.run(stop)}>
-              {stopping ? "Stopping…" : "Stop"}
-            </button>
-          )}
         </div>
+        {info.status !== "open" && info.nextOffset > info.firstOffset && (
+          <button type="button" onClick={() => viewer?.play()}>
+            Replay
+          </button>
+        )}
+        {steers && (
+          <button type="button" class="danger" onClick={() => action.run(stop)}>
+            {stopping ? "Stopping…" : "Stop"}
+          </button>
+        )}
       </div>
       <p class="facts quiet">
         <span>

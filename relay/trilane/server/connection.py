@@ -5,6 +5,7 @@ a connection has no task and no queue.
 """
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Sequence
@@ -245,7 +246,8 @@ class Connection(asyncio.Protocol):
                 return
             if not data:
                 # Closing outright with input unread would reset, and could lose the close frame.
-                self.transport.write_eof()
+                with contextlib.suppress(OSError):  # The peer has reset it first.
+                    self.transport.write_eof()
                 continue
             self.transport.write(data)
             if self._session and self._session.consumer.paused:
