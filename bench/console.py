@@ -89,10 +89,10 @@ async def listing(system: Trilane, scale: float) -> Figures:
         }
 
 
-async def flood(system: Trilane, scale: float) -> Figures:
+async def flood(system: Trilane, scale: float, view: str) -> Figures:
     """`yes` runs under `trilane run` while the page follows it, until Stop is pressed."""
     command = [*COMMAND, "run", "--stream", "yes", "yes"]
-    async with _opened(system, "streams/yes?") as page:
+    async with _opened(system, f"streams/yes?view={view}") as page:
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         with subprocess.Popen(command, env=system.environment(), **quiet) as running:
             try:

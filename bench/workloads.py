@@ -186,14 +186,17 @@ CONSOLE = [
         ],
         (console.Browsed,),
     ),
-    Workload(
-        "console-yes",
-        console.flood,
-        [
-            Figure("stop", "ms from Stop to `cancelled`"),
-            Figure("frame", "ms for the longest frame"),
-        ],
-        (console.Browsed,),
+    *(
+        Workload(
+            f"console-yes-{view}",
+            partial(console.flood, view=view),
+            [
+                Figure("stop", "ms from Stop to `cancelled`"),
+                Figure("frame", "ms for the longest frame"),
+            ],
+            (console.Browsed,),
+        )
+        for view in ("terminal", "text")
     ),
 ]
 WORKLOADS = [

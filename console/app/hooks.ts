@@ -22,7 +22,11 @@ export interface Polled<T> {
 }
 
 /** For what changes with every chunk, and so has no watch. It rests while the tab is hidden. */
-export function usePoll<T>(read: (stopped: AbortSignal) => Promise<T>, key: unknown): Polled<T> {
+export function usePoll<T>(
+  read: (stopped: AbortSignal) => Promise<T>,
+  key: unknown,
+  { cheap = false } = {},
+): Polled<T> {
   const { state } = useSession();
   const [round, setRound] = useState(0);
   const [got, setGot] = useState<{ key?: unknown; value?: T; at: number; problem?: string }>({
@@ -41,7 +45,7 @@ export function usePoll<T>(read: (stopped: AbortSignal) => Promise<T>, key: unkn
         const at = performance.now();
         setGot({ key, at, ...found });
         const rest = Math.min(Math.max(POLL_MS, REST_FACTOR * (at - began)), LONGEST_REST_MS);
-        await new Promise((resolve) => setTimeout(resolve, rest));
+        await new Promise((resolve) => setTimeout(resolve, cheap ? POLL_MS : rest));
         await nextFrame();
       }
     };

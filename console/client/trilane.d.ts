@@ -220,7 +220,10 @@ export interface Requests {
     { text?: string; status?: Status; after?: number; limit?: number },
     Page<{ streams: StreamInfo[] }, number>,
   ];
-  "find-offset": [{ stream: string; bytes: number; before?: number }, { offset: number }];
+  "find-offset": [
+    { stream: string; bytes: number; before?: number },
+    { offset: number; nextOffset: number },
+  ];
   "read-chunks": [{ stream: string; offset: number; epoch?: number }, ChunksRead];
   checkpoint: [{ stream: string; cursor: string; offset: number; epoch: number }, unknown];
   "get-cursor": [{ stream: string; cursor: string }, { offset: number; epoch: number | null }];

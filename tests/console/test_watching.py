@@ -88,6 +88,27 @@ async def test_a_long_stream_opens_at_its_tail_and_is_walked_with_no_hole(
 
 
 @each_text_view
+async def test_following_drops_the_oldest_and_knows_what_it_has_left(relay, visit, view):
+    async with relay.produce("job", meta=TERMINAL) as out:
+        page = await visit("streams/job", view=view)
+        for burst in range(1, 5):
+            await expect(page.locator(".range")).to_be_visible()
+            for chunk in range(100 * burst - 100, 100 * burst):
+                await out.write(f"chunk {chunk}." + "\r\n" * 100)
+            await expect(page.locator(".range")).to_contain_text(f"to {100 * burst - 1}")
+        first, _ = await shown_range(page)
+        assert 100 <= first <= 345
+        await page.locator(".pane textarea, .pane .rows").press("Home")
+        await expect(button(page, "Jump to live")).to_be_visible()
+        if view == "text":
+            await expect(output(page)).to_have_js_property("scrollTop", 0)
+        await page.get_by_text("Share").click()
+        await button(page, "Link to this place").click()
+        link = await page.get_by_label("Link").input_value()
+        assert first - 1 <= int(re.search(r"offset=(\d+)", link)[1]) <= first + 1
+
+
+@each_text_view
 async def test_a_link_opens_its_offset_and_reading_is_not_disturbed(relay, visit, browser, view):
     async with relay.produce("job", meta=TERMINAL) as out:
         for line in lines(0, 3000):

@@ -61,7 +61,8 @@ export abstract class Rows implements Screen {
       node.remove();
       count++;
     }
-    this.#dropped ||= this.#rows.splice(0, count).length > 0;
+    this.#rows.splice(0, count);
+    this.#dropped ||= count > 0;
     this.reveal();
   }
 

@@ -11,8 +11,11 @@ const LONGEST_ESCAPE = 4096;
 const ROW_SIZE = 200;
 /** Or else here. */
 const LARGEST_ROW = 16_000;
+/** Of a large chunk. Most of a flood's can then be dropped without ever being laid out. */
+const PIECES = /.{1,1000}/gsu;
 
 const overwritten = (line: string) => line.split("\r").findLast(Boolean) ?? "";
+const RETURN_WITHIN_LINE = /\r[^\n]/;
 
 export class TextScreen extends Rows {
   readonly stepBytes = 128 << 10;
@@ -23,13 +26,14 @@ export class TextScreen extends Rows {
 
   protected take(offset: number, texts: string[]): void {
     for (const [index, chunk] of texts.entries()) {
-      const text = this.#plain(chunk);
-      const size = this.#text.length + text.length;
-      const end = text.lastIndexOf("\n") + 1 || (size > LARGEST_ROW ? text.length : 0);
-      const cut = size > ROW_SIZE ? end : 0;
-      this.#append(offset + index, text.slice(0, cut));
-      if (cut) this.#endRow();
-      this.#append(offset + index, text.slice(cut));
+      for (const text of this.#plain(chunk).match(PIECES) ?? []) {
+        const size = this.#text.length + text.length;
+        const end = text.lastIndexOf("\n") + 1 || (size > LARGEST_ROW ? text.length : 0);
+        const cut = size > ROW_SIZE ? end : 0;
+        this.#append(offset + index, text.slice(0, cut));
+        if (cut) this.#endRow();
+        this.#append(offset + index, text.slice(cut));
+      }
     }
     this.#show();
   }
@@ -60,7 +64,9 @@ export class TextScreen extends Rows {
   #show(): void {
     if (!this.#row) return;
     const lines = this.#text.split("\n");
-    this.#row.node.textContent = lines.map(overwritten).join("\n");
+    this.#row.node.textContent = RETURN_WITHIN_LINE.test(this.#text)
+      ? lines.map(overwritten).join("\n")
+      : this.#text.replaceAll("\r", "");
     this.weigh(this.#row, lines.length + (this.#text.length >> 7));
   }
 }

@@ -23,6 +23,7 @@ function useInfo(stream: string) {
         return { stream, status: "absent" };
       }),
     stream,
+    { cheap: true },
   );
   useEffect(() => {
     const feed = relay.watch({ only: stream });

@@ -29,7 +29,6 @@ export class Following {
   /** Whether the pane is full, and takes no more while somebody reads it. */
   held = false;
   #feed: Feed<StreamEvent>;
-  #head = Infinity;
   #beyond = 0;
   #stopped = false;
   #release = () => {};
@@ -39,6 +38,8 @@ export class Following {
     relay: Relay,
     readonly pane: Pane,
     readonly place: Place,
+    /** As it was when the pane's start was chosen. A flood may have moved it far since. */
+    readonly head: number,
     readonly listener: Listener,
   ) {
     const { stream, epoch } = pane.info;
@@ -64,8 +65,8 @@ export class Following {
       if (event.type === "chunks") await this.#write(event.texts);
       else if (event.type !== "subscribed") await pane.mark(event);
       else if (event.resumed) listener.resumed(event.offset);
-      else [this.#head, pane.incarnation] = [event.nextOffset, event.incarnation];
-      if (pane.end >= this.#head) this.#settle();
+      else pane.incarnation = event.incarnation;
+      if (pane.end >= this.head) this.#settle();
       listener.changed();
       // Credit follows the paint. While the tab is hidden there is neither.
       if (this.settled) await this.#rest();

@@ -107,8 +107,8 @@ export class Viewer {
   }
 
   show(place: Place): Promise<void> {
-    return this.#replace(place.offset, (pane) => {
-      this.following = new Following(this.relay, pane, place, {
+    return this.#replace(place.offset, (pane, head) => {
+      this.following = new Following(this.relay, pane, place, head, {
         settled: () => {
           this.#unveil(pane);
           this.#heads = [];
@@ -141,18 +141,21 @@ export class Viewer {
     });
   }
 
-  async #replace(before: number | undefined, fill: (pane: Pane) => Promise<void>): Promise<void> {
+  async #replace(
+    before: number | undefined,
+    fill: (pane: Pane, head: number) => Promise<void>,
+  ): Promise<void> {
     this.#stop();
     const pane = new Pane(this.host, this.view, this.info, () => this.#changed());
     this.#newest = pane;
     const timer = setTimeout(() => this.#unveil(pane), UNVEIL_MS);
     try {
       const wanted = { stream: this.info.stream, bytes: pane.screen.stepBytes, before };
-      const { offset } = await this.relay.request("find-offset", wanted);
+      const { offset, nextOffset } = await this.relay.request("find-offset", wanted);
       if (pane === this.#newest) await pane.begin(offset);
       if (pane !== this.#newest) return;
       this.following = this.problem = undefined;
-      const filling = fill(pane);
+      const filling = fill(pane, nextOffset);
       if (this.following) this.playback = undefined;
       await filling;
     } catch (error) {

@@ -37,7 +37,8 @@ async def read(store: Store, request: admin.ReadChunks) -> Payload:
 async def find_offset(store: Store, request: browsing.FindOffset) -> Payload:
     rules.check_exists(stream := await store.stream(request.stream))
     before = stream.next_offset if request.before is None else request.before
-    return {"offset": await store.offset_keeping(stream, request.bytes, before)}
+    offset = await store.offset_keeping(stream, request.bytes, before)
+    return {"offset": offset, "nextOffset": stream.next_offset}
 
 
 def _created(absent: Stream, request: admin.Import, key: str, now: int) -> Stream:
