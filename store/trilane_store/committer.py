@@ -62,9 +62,10 @@ class Committer:
         self.failure: str | None = None
         #: The size of all that is submitted and not yet answered. Submitters bound it.
         self.pending_bytes = 0
-        #: Called when a group has been answered.
+        #: Called when a group has been answered, or other nodes' writes have been told.
         self.after_group: Callable[[], None] = lambda: None
         self._store = store
+        store.after_others = lambda: self.after_group()
         self._hurry_until = 0.0
         #: Whether a procedure is queued. Its caller does nothing until it has the answer.
         self._awaited = False

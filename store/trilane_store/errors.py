@@ -17,3 +17,11 @@ class Damaged(StoreError):
     def refusal(self) -> Refusal:
         message = f"stored data is damaged: {self}; `trilane check` on the server says how far"
         return Refusal(Code.UNAVAILABLE, message, retry=False)
+
+
+class Undecided(StoreError):
+    """The store was lost in the middle of a commit, which may or may not have happened."""
+
+    def refusal(self) -> Refusal:
+        message = f"the server lost its store, and this may or may not have taken effect: {self}"
+        return Refusal(Code.UNAVAILABLE, message, undecided=True)

@@ -4,7 +4,7 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Final, NamedTuple
+from typing import ClassVar, Final, NamedTuple
 
 from trilane_protocol.batches import Batch
 from trilane_protocol.states import Status
@@ -41,20 +41,44 @@ class Store(Reader):
     A read sees every write that returned before it began, and nothing that is not durable.
     """
 
+    #: Whether other handles, of other processes, may write to it too.
+    shared: ClassVar[bool] = False
+
     def __init__(self) -> None:
         #: Whether opening gave reason to think that writes will fail.
         self.doubtful = False
         #: Set when a write has left work for ``tidy``.
         self.untidy = asyncio.Event()
-        self._watchers: list[Watcher] = []
+        #: Set when it has missed writes that it can no longer tell of. It must then be reopened.
+        self.lost = asyncio.Event()
+        #: Called when watchers have been told of others' writes.
+        self.after_others: Callable[[], None] = lambda: None
+        #: Answers what another handle asks.
+        self.answer: Callable[[bytes], Awaitable[bytes]] | None = None
+        self._watchers: list[tuple[Watcher, bool]] = []
 
-    def watch(self, watcher: Watcher) -> None:
-        """Be told of each write through this handle: in order, once durable, before it returns."""
-        self._watchers.append(watcher)
+    def watch(self, watcher: Watcher, only_own: bool = False) -> None:
+        """Be told of each write, in order and once durable: of this handle's before it returns.
 
-    def _announce(self, changes: Collection[Change], written: Written) -> None:
-        for watcher in self._watchers:
-            watcher(changes, written)
+        Another's may lack its large batches, which must then be read, and large records' values.
+        It comes before ``stream`` shows it.
+        """
+        self._watchers.append((watcher, only_own))
+
+    def _announce(self, changes: Collection[Change], written: Written, own: bool = True) -> None:
+        for watcher, only_own in self._watchers:
+            if own or not only_own:
+                watcher(changes, written)
+
+    async def catch_up(self) -> None:
+        """Return once watchers have been told of every write that has returned, on any handle."""
+
+    async def ask_others(self, question: bytes = b"") -> list[bytes]:
+        """The answers of the other open handles, each after it has caught up.
+
+        One that takes more than a few seconds is left out. With no question, this only waits.
+        """
+        return []
 
     @abstractmethod
     async def write(self, operations: Sequence[Operation]) -> list[Outcome]:
@@ -79,7 +103,7 @@ class Store(Reader):
 
     @abstractmethod
     async def scrub(self) -> None:
-        """Return once nothing that was erased, trimmed or deleted before is left in any file."""
+        """Return once what was erased, trimmed or deleted before is gone from its reach."""
 
     @abstractmethod
     async def streams(

@@ -1,6 +1,8 @@
 """What a store holds. All of it is immutable, and times are the store's, in Unix milliseconds."""
 
 import secrets
+import time
+from collections.abc import Iterable
 from typing import Any, Final, NamedTuple
 
 from msgspec import Struct
@@ -72,6 +74,11 @@ class Stream(Struct, frozen=True, gc=False):
         return self.epoch is None and self.forks > 0
 
     @property
+    def is_gone(self) -> bool:
+        """Whether it is absent, and nothing need be kept of it."""
+        return self.epoch is None and not self.forks
+
+    @property
     def stored_end(self) -> int:
         """Where its chunks end. A remnant, which shows none, has that in ``seq``."""
         return self.seq if self.is_remnant else self.next_offset
@@ -89,6 +96,22 @@ class Stream(Struct, frozen=True, gc=False):
         if self.id != other.id:
             return self.id > other.id
         return self.revision > other.revision or self.next_offset > other.next_offset
+
+
+_STATUS: Final = Stream.__struct_fields__.index("status")
+_LIFECYCLE: Final = Stream.__struct_fields__.index("lifecycle")
+
+
+def stream_of(row: Iterable[Any]) -> Stream:
+    """From its fields in order, as a database gives them."""
+    values = list(row)
+    values[_STATUS] = Status(values[_STATUS])
+    values[_LIFECYCLE] = Lifecycle(values[_LIFECYCLE])
+    return Stream(*values)
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def new_epoch() -> int:
@@ -117,6 +140,11 @@ class Change(Struct, gc=False):
     attempts: tuple[tuple[Attempt, str | None], ...] = ()
     #: For imported chunks, which have times of their own.
     stamps: tuple[Stamp, ...] = ()
+
+    def attempt_rows(self) -> list[tuple[int, int, int, int, str | None]]:
+        """Each with the stream's id, its number, its offset, its incarnation and its key."""
+        id, first = self.stream.id, self.stream.attempts - len(self.attempts) + 1
+        return [(id, n, *attempt, key) for n, (attempt, key) in enumerate(self.attempts, first)]
 
 
 class Record(NamedTuple):

@@ -169,7 +169,7 @@ class Transaction:
             whole.batches += change.batches
             whole.attempts += change.attempts
             whole.stamps += change.stamps
-            if stream.epoch is None and not stream.forks:  # Deleted, along with what was added.
+            if stream.is_gone:  # Deleted, along with what was added.
                 whole.batches, whole.attempts = [], ()
 
     def _record(self, key: RecordKey) -> Record | None:

@@ -2,7 +2,7 @@ import asyncio
 import time
 from types import SimpleNamespace
 
-from trilane_store.sqlite import store
+from trilane_store import model
 
 
 class Clock:
@@ -12,7 +12,7 @@ class Clock:
         self._ahead = 0.0
         monkeypatch.setattr(loop, "time", lambda: time.monotonic() + self._ahead)
         wall = SimpleNamespace(time_ns=lambda: time.time_ns() + int(self._ahead * 1e9))
-        monkeypatch.setattr(store, "time", wall)
+        monkeypatch.setattr(model, "time", wall)
 
     async def advance(self, seconds, step=1.0):
         while seconds > 0:

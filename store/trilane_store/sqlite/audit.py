@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
-from .. import lineage
+from .. import lineage, segments
 from ..errors import Damaged
 from ..model import Stream
-from . import folder, header, journal, lock, records, segments, streams
+from . import folder, header, journal, lock, records, streams
 from .database import naming
 from .scanning import Progress, database_of, intact, reading
 

@@ -14,8 +14,8 @@ from typing import Any, Final, Self, TypeVar
 
 import aiosqlite
 
+from ..checksum import Row
 from ..errors import Damaged, StoreError
-from .checksum import Row
 
 # At DEBUG it would log every parameter, and so every chunk.
 logging.getLogger("aiosqlite").setLevel(logging.INFO)

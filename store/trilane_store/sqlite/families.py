@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from trilane_protocol.batches import Batch
 
-from .. import lineage
+from .. import lineage, segments
 from ..model import Stream
-from . import segments
+from . import segment_sql
 from .database import for_rows
 
 _KEYS: Final = "SELECT id FROM records WHERE collection = ?"
@@ -35,7 +35,7 @@ def _copy_inherited(database: sqlite3.Connection, fork: Stream) -> None:
             parts = [(Batch(start, stop - start, b""), segments.STAMP.pack(start, fork.created_at))]
         for batch, stamps in parts:
             rows = list(segments.to_rows(fork.id, [batch], stamps))
-            for statement in for_rows(segments.INSERT, rows):
+            for statement in for_rows(segment_sql.INSERT, rows):
                 database.execute(*statement)
 
 

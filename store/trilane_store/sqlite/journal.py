@@ -10,10 +10,10 @@ from typing import Final
 
 from trilane_protocol.batches import Batch
 
+from ..checksum import Row, checksum
 from ..errors import Damaged
-from .checksum import Row, checksum
+from ..segments import STAMP
 from .database import Statement
-from .segments import STAMP
 
 #: Before each batch's body: its stream id, offset, count and size. Larger ones go to segments.
 ENTRY: Final = struct.Struct("<QQHH")

@@ -13,10 +13,10 @@ from msgspec import Struct, field
 
 from trilane_protocol.states import Status
 
-from .. import lineage
-from ..model import Change, Stream
-from . import journal, removal, segments, streams
-from .checksum import Row, signed
+from .. import garbage, segments
+from ..checksum import Row, signed
+from ..model import Change, Record, Stream
+from . import journal, records, segment_sql, streams
 from .database import Statement, for_rows
 from .journal import ENTRY, Tail
 
@@ -50,8 +50,7 @@ class Plan(Struct):
     journal_bytes: int = 0
     sealed: set[int] = field(default_factory=set)
 
-    #: By stream id, the offsets between which its segments are no longer needed.
-    garbage: dict[int, list[lineage.Span]] = field(default_factory=dict)
+    garbage: dict[str, Record | None] = field(default_factory=dict)
     deleted: list[Row] = field(default_factory=list)
     stream_rows: list[Row] = field(default_factory=list)
     attempt_rows: list[Row] = field(default_factory=list)
@@ -60,28 +59,21 @@ class Plan(Struct):
 
     def revise(self, change: Change) -> None:
         stream = change.stream
-        first = stream.attempts - len(change.attempts) + 1
-        for number, (attempt, key) in enumerate(change.attempts, first):
-            self.attempt_rows.append(signed(stream.id, number, *attempt, key))
-        before = change.before
-        trimmed = stream.first_offset > before.first_offset
-        shrinks = trimmed or stream.epoch is None or stream.pinned != before.pinned
-        if shrinks and (unwanted := lineage.unwanted(stream)):
-            self.garbage[stream.id] = unwanted
+        self.attempt_rows += [signed(*row) for row in change.attempt_rows()]
+        if note := garbage.left_by(change):
+            self.garbage[note.id] = note
+        trimmed = stream.first_offset > change.before.first_offset
         if trimmed or change.stamps or stream.status is not Status.OPEN:
             self.sealed.add(stream.id)
 
     def seal(self, change: Change, tail: Tail | None) -> None:
-        stream, batches = change.stream, change.batches
+        stream = change.stream
         self.sealed.add(stream.id)
-        if stream.status is Status.ABSENT and not stream.forks:
+        if stream.is_gone:
             self.deleted.append((stream.id,))
             return
-        stamps = segments.STAMP.pack(batches[0].offset, self.now) if batches else b""
-        stamps += b"".join([segments.STAMP.pack(*stamp) for stamp in change.stamps])
-        if tail:
-            batches, stamps = [tail.batch(), *batches], bytes(tail.stamps) + stamps
-        self.segment_rows += segments.to_rows(stream.id, batches, stamps)
+        earlier = (tail.batch(), bytes(tail.stamps)) if tail else (None, b"")
+        self.segment_rows += segments.of_change(change, self.now, *earlier)
         self.stream_rows.append(streams.to_row(stream, stream.stored_end))
 
     def statements(self) -> list[Statement]:
@@ -92,8 +84,8 @@ class Plan(Struct):
             *(statement for template in _DELETES for statement in for_rows(template, self.deleted)),
             *for_rows(streams.UPSERT, self.stream_rows),
             *for_rows(streams.INSERT_ATTEMPTS, self.attempt_rows),
-            *for_rows(segments.INSERT, self.segment_rows, largest),
-            *removal.note_garbage(self.garbage),
+            *for_rows(segment_sql.INSERT, self.segment_rows, largest),
+            *records.statements({garbage.NOTES: self.garbage}),
             *self.last,
         ]
         if statements and not self.journal_bytes:

@@ -12,8 +12,8 @@ import struct
 from pathlib import Path
 from typing import Final
 
+from ..checksum import signed
 from ..errors import StoreError
-from .checksum import signed
 
 _FILE: Final = "lock"
 _NOTE: Final = struct.Struct("<QQ")

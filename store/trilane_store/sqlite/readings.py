@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, Final
 
-from .checksum import Row
+from ..checksum import Row
 from .database import Database, translating
 
 #: A trip takes no more reads after this long, so that its first is not kept waiting.

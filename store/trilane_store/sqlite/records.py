@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Final
 
+from ..checksum import Row, signed, verified
 from ..model import Record, Written
 from ..reader import Reader
-from .checksum import Row, signed, verified
 from .database import Statement, for_rows, page, under
 
 Query = Callable[[str, Sequence[object]], Awaitable[Sequence[Row]]]

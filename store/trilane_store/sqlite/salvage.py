@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from trilane_protocol.batches import Batch
 from trilane_protocol.states import Status
 
-from .. import lineage
+from .. import garbage, lineage, segments
+from ..checksum import Row, signed
 from ..errors import Damaged
 from ..model import Stream
-from . import families, folder, journal, records, removal, segments, streams
+from . import families, folder, journal, records, removal, segment_sql, streams
 from .audit import Report, audit_file, holes, inherited, lost
 from .backups import new_folder
-from .checksum import Row, signed
 from .database import connect, for_rows, naming
 from .scanning import Progress, database_of, intact, reading
 
@@ -67,15 +67,15 @@ class _Copy:
     def run(self, progress: Progress, size: int) -> list[str]:
         old, done = self._old, 0
         for row in intact(old, "segments", segments.COLUMNS, _segment, _ignore):
-            self._insert(segments.INSERT, [row])
+            self._insert(segment_sql.INSERT, [row])
             progress("copying", done := min(done + len(row[-1]), size), size)
         for now, entries in intact(old, "journal", "*", _journal_row, _ignore):
             for stream_id, batch in entries:
                 if batch.offset >= self._new.execute(_HEAD, (stream_id,)).fetchone()[0]:
                     self._add_segment(stream_id, batch, now)
         for record in intact(old, "records", "*", records.from_row, _ignore):
-            if record.collection == removal.GARBAGE:
-                self._new.executemany(_DISCARD, removal.noted(record))
+            if record.collection == garbage.NOTES:
+                self._new.executemany(_DISCARD, garbage.noted(record))
                 continue
             for statement in records.statements({record.collection: {record.id: record}}):
                 self._new.execute(*statement)
@@ -103,7 +103,7 @@ class _Copy:
 
     def _add_segment(self, stream_id: int, batch: Batch, now: int) -> None:
         stamp = segments.STAMP.pack(batch.offset, now)
-        self._insert(segments.INSERT, segments.to_rows(stream_id, [batch], stamp))
+        self._insert(segment_sql.INSERT, segments.to_rows(stream_id, [batch], stamp))
 
     def _spans(self, stream_id: int) -> list[tuple[int, int]]:
         return self._new.execute(_SPANS, (stream_id,)).fetchall()

@@ -6,9 +6,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Final, TypeVar
 
+from ..checksum import Row
 from ..errors import Damaged, StoreError
 from . import folder, header, schema
-from .checksum import Row
 from .database import connect, read_only_uri
 
 T = TypeVar("T")

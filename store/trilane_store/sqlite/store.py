@@ -8,24 +8,24 @@ import asyncio
 import itertools
 import logging
 import shutil
-import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
 from pathlib import Path
 from typing import Final, Self, TypeVar
 
-from trilane_protocol.batches import Batch, merge
+from trilane_protocol.batches import Batch
 from trilane_protocol.limits import MAX_INTEGER
 from trilane_protocol.states import Status
 
-from .. import lineage
+from .. import erasing, lineage, segments
+from ..checksum import Row
 from ..errors import Damaged, StoreError
-from ..interface import SEARCH_SPAN, Snapshot, Store, Wanted
-from ..model import Attempt, Change, Record, RecordKey, Stamp, Stream
+from ..interface import SEARCH_SPAN, Snapshot, Wanted
+from ..model import Attempt, Change, Record, RecordKey, Stamp, Stream, wall_clock
 from ..operations import Operation, Outcome
+from ..segmented import Place, SegmentedStore
 from ..transaction import Needs, Transaction
-from . import folder, journal, records, removal, schema, segments, streams
-from .checksum import Row
+from . import folder, journal, records, removal, schema, segment_sql, streams
 from .committed import Committed
 from .database import Database, Statement, naming, page
 from .layout import MAX_JOURNAL_BYTES, Layout, Plan
@@ -50,15 +50,11 @@ _PAGES_AT_CLOSE: Final = 4096
 _SPARE_STREAMS: Final = 2048
 
 
-_LAST_ID: Final = """
+LAST_ID: Final = """
     SELECT coalesce(max(id), 0) FROM (
         SELECT max(id) AS id FROM streams UNION SELECT CAST(seq AS INTEGER) FROM sqlite_sequence
     )
 """
-
-
-def wall_clock() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def _intact(rows: Sequence[Row]) -> Iterator[Stream]:
@@ -74,7 +70,7 @@ def _latest(stored: Stream, known: dict[str, Stream]) -> Stream:
     return latest if latest.epoch is not None and latest.is_newer_than(stored) else stored
 
 
-class SQLiteStore(Store, RecordReader):
+class SQLiteStore(SegmentedStore, RecordReader):
     def __init__(
         self,
         resources: AsyncExitStack,
@@ -89,7 +85,7 @@ class SQLiteStore(Store, RecordReader):
         clock: Callable[[], int],
     ) -> None:
         """Use ``open``."""
-        Store.__init__(self)
+        SegmentedStore.__init__(self)
         self._reader = Readings(reader)
         resources.push_async_callback(self._reader.close)
         RecordReader.__init__(self, self._reader.query)
@@ -133,7 +129,7 @@ class SQLiteStore(Store, RecordReader):
             try:
                 rows = await reader.query(journal.SELECT)
                 known, tails = await streams.recover(reader, rows)
-                ((last_id,),) = await reader.query(_LAST_ID)
+                ((last_id,),) = await reader.query(LAST_ID)
                 ((commits,),) = await reader.query(folder.LATEST_COMMIT)
             except StoreError as error:
                 raise Damaged(str(error)) from error
@@ -275,18 +271,15 @@ class SQLiteStore(Store, RecordReader):
 
     async def _erase(self, name: str, id: int, start: int, stop: int) -> int:
         stream = self._known[name] = await self.stream(name)
-        if stream.id != id or (stream.epoch is None and not stream.forks):
+        if stream.id != id or stream.is_gone:
             return stop  # It has been deleted, and is garbage.
         if id in self._layout.tails:
             plan = self._layout.plan(self._known, {}, self._clock(), 0)
             plan.seal(Change(stream, stream, []), self._layout.tails[id])
             await self._commit(plan)
-        after = stream.revised(
-            erasures=stream.erasures + 1, inherited=lineage.without(stream, start, stop)
-        )
+        change = erasing.change(stream, start, stop)
         start, now = max(start, lineage.own_from(stream)), self._clock()
         statements, reached = await removal.erase(self._writer, id, start, stop, now)
-        change = Change(stream, after, [])
         await self._commit_with({id: change}, statements)
         self._known[name] = change.stream
         self._announce([change], {})
@@ -347,86 +340,42 @@ class SQLiteStore(Store, RecordReader):
         reached = rows[-1][streams.ID] if len(rows) == limit else reached
         return [_latest(stream, known) for stream in _intact(rows)], reached
 
-    async def attempts(self, stream: Stream) -> list[Attempt]:
-        if stream.attempts <= 1:
-            return [Attempt(stream.attempt_offset, stream.incarnation)] * stream.attempts
+    async def _attempts(self, stream: Stream) -> list[Attempt]:
         rows = await self._reader.query(streams.SELECT_ATTEMPTS, (stream.id, stream.attempts))
-        if not rows and not await self._keeps(stream, MAX_INTEGER):
-            return []
-        return streams.attempts_from(stream, rows)
+        return list(map(streams.attempt_from, rows))
 
     async def _keeps(self, stream: Stream, offset: int) -> bool:
-        """Ask the database: it may show a trim or a deletion that memory has yet to hear of."""
         sql = "SELECT 1 FROM streams WHERE id = ? AND first_offset <= ? AND epoch IS NOT NULL"
         return bool(await self._reader.query(sql, (stream.id, offset)))
 
-    async def read(self, stream: Stream, offset: int, size: int) -> list[Batch]:
-        share = lineage.holder(stream, offset)
-        if share and share.erased:
-            return [Batch(offset, share.stop - offset, b"")]
-        batches = await self._read(share.owner if share else stream.id, offset, size)
-        if not batches and offset < stream.next_offset and await self._keeps(stream, offset):
-            raise Damaged(f"the segment that holds offset {offset} is missing")
-        if share:
-            return [one.cut(offset, share.stop) for one in batches if one.offset < share.stop]
-        return batches
+    async def _segments(self, id: int, offset: int, size: int) -> Sequence[Row]:
+        return await self._reader.query(segment_sql.SELECT, (id, offset, size))
 
     async def _read(self, id: int, offset: int, size: int) -> list[Batch]:
         # A tail leaves memory only after its segment is committed, so one of the two has it.
         tail = self._layout.tails.get(id)
         if tail and offset >= tail.offset:
             return [tail.batch()] if offset < tail.offset + tail.count else []
-        rows = await self._reader.query(segments.SELECT, (id, offset, size))
-        batches: list[Batch] = []
-        for row in sorted(rows, key=lambda row: row[1]):
-            try:
-                batch = segments.to_batch(row)
-            except Damaged:
-                if batches:
-                    break  # What comes before the damage can still be had.
-                raise
-            if batch.offset > (batches[-1].end if batches else offset):
-                break
-            batches.append(batch)
-        return list(merge(batches))
+        return await super()._read(id, offset, size)
 
-    async def stamps(self, stream: Stream, start: int, stop: int) -> list[Stamp]:
-        found: list[Stamp] = []
-        while start < stop:
-            share = lineage.holder(stream, start)
-            end, id = (share.stop, share.owner) if share else (stop, stream.id)
-            tail = self._layout.tails.get(id)
-            if tail and start >= tail.offset:
-                stamps, span = bytes(tail.stamps), range(tail.offset, tail.offset + tail.count)
-            elif rows := await self._reader.query(segments.SELECT, (id, start, 1)):
-                batch = segments.to_batch(row := min(rows, key=lambda row: row[1]))
-                stamps, span = segments.stamps_of(row), range(batch.offset, batch.end)
-            else:
-                stamps, span = b"", range(0)
-            if start not in span:
-                if not (share and share.erased):
-                    break
-                # A salvage has found the owner without them.
-                stamps, span = segments.STAMP.pack(start, stream.created_at), range(start, end)
-            end = min(stop, end, span.stop)
-            found += segments.between(stamps, start, end)
-            start = end
-        return found
+    async def _stamps(self, id: int, start: int, stop: int) -> tuple[list[Stamp], int]:
+        tail = self._layout.tails.get(id)
+        if tail and start >= tail.offset:
+            stop = min(stop, tail.offset + tail.count)
+            return segments.between(bytes(tail.stamps), start, stop) if start < stop else [], stop
+        return await super()._stamps(id, start, stop)
 
     async def offset_keeping(self, stream: Stream, size: int, stop: int) -> int:
         tail = self._layout.tails.get(stream.id)
         size -= len(tail.body) if tail and tail.offset + tail.count <= stop else 0
-        parts = [(s.owner, start, s.stop) for start, s in lineage.spans(stream) if not s.erased]
-        for id, start, end in [(stream.id, lineage.own_from(stream), stop), *parts[::-1]]:
-            place = id, (start := max(start, stream.first_offset)), min(end, stop)
-            if rows := await self._reader.query(segments.KEEPING, (*place, size)):
-                return int(rows[0][0])
-            if start == stream.first_offset:
-                break
-            ((kept,),) = await self._reader.query(segments.SIZE, place)
-            if (size := size - int(kept)) <= 0:
-                return start
-        return stream.first_offset
+        return await super().offset_keeping(stream, size, stop)
+
+    async def _keeping(self, place: Place, size: int) -> int | None:
+        rows = await self._reader.query(segment_sql.KEEPING, (*place, size))
+        return int(rows[0][0]) if rows else None
+
+    async def _size(self, place: Place) -> int:
+        return int((await self._reader.query(segment_sql.SIZE, place))[0][0])
 
     async def ended_ephemeral(self, by: int, limit: int) -> list[Stream]:
         return list(_intact(await self._reader.query(streams.ENDED_EPHEMERAL, (by, limit))))

@@ -5,13 +5,12 @@ from typing import Final
 
 from msgspec.structs import astuple
 
-from trilane_protocol.states import Lifecycle, Status
-
+from ..checksum import Row, signed, verified
 from ..errors import Damaged
 from ..interface import Wanted
-from ..model import Attempt, Stream
+from ..model import Attempt, Stream, stream_of
+from ..segmented import whole
 from . import journal
-from .checksum import Row, signed, verified
 from .database import Database, Statement
 from .journal import Tail
 
@@ -26,8 +25,6 @@ UPSERT: Final = (
 )
 NTH_NEWEST: Final = "SELECT id FROM streams WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET ?"
 ID: Final = _FIELDS.index("id")
-_STATUS: Final = _FIELDS.index("status")
-_LIFECYCLE: Final = _FIELDS.index("lifecycle")
 
 INSERT_ATTEMPTS: Final = "INSERT INTO attempts VALUES {}"
 SELECT_ATTEMPTS: Final = "SELECT * FROM attempts WHERE stream = ? AND number <= ? ORDER BY number"
@@ -50,20 +47,19 @@ def to_row(stream: Stream, sealed_offset: int) -> Row:
 
 
 def from_row(row: Row) -> Stream:
-    *values, _ = verified(row, "the row of stream {0!r:.520}")
-    values[_STATUS] = Status(values[_STATUS])
-    values[_LIFECYCLE] = Lifecycle(values[_LIFECYCLE])
-    return Stream(*values)
+    return stream_of(verified(row, "the row of stream {0!r:.520}")[:-1])
 
 
 def with_sealed_offset(row: Row) -> tuple[Stream, int]:
     return from_row(row), row[-2]
 
 
+def attempt_from(row: Row) -> Attempt:
+    return Attempt(*verified(row, "the row of an attempt")[2:4])
+
+
 def attempts_from(stream: Stream, rows: Sequence[Row]) -> list[Attempt]:
-    if len(rows) != stream.attempts:
-        raise Damaged("the row of an attempt is missing")
-    return [Attempt(*verified(row, "the row of an attempt")[2:4]) for row in rows]
+    return whole(stream, list(map(attempt_from, rows)))
 
 
 async def recover(

@@ -8,40 +8,15 @@ from typing import Final
 
 from trilane_protocol.batches import Batch, merge
 
-from ..errors import Damaged
-from ..model import Stamp
 from .checksum import Row, checksum
+from .errors import Damaged
+from .model import Change, Stamp
 
 #: A stamp says that the chunks from an offset on were committed at a time.
 STAMP: Final = struct.Struct("<QQ")
 _IDENTITY: Final = struct.Struct("<QQQ")
 
-INSERT: Final = "INSERT INTO segments VALUES {}"
-
 COLUMNS: Final = "stream, end_offset, count, checksum, stamps, body"
-
-#: The segments from the one that holds an offset, until a number of bytes is reached. The inner
-#: queries touch only the index. Sorting here would copy every body, so the caller sorts.
-SELECT: Final = f"""
-    SELECT {COLUMNS} FROM segments WHERE rowid IN (
-        SELECT id FROM (
-            SELECT id, sum(size) OVER (ORDER BY end_offset) - size AS before FROM (
-                SELECT rowid AS id, end_offset, size FROM segments
-                WHERE stream = ? AND end_offset > ? ORDER BY end_offset LIMIT 64
-            )
-        ) WHERE before < ?
-    )
-"""
-
-
-_BETWEEN: Final = "FROM segments WHERE stream = ? AND end_offset > ? AND end_offset <= ?"
-SIZE: Final = f"SELECT total(size) {_BETWEEN}"
-#: The end of the latest of those that has at least so many bytes after it.
-KEEPING: Final = f"""
-    SELECT end_offset FROM (
-        SELECT end_offset, sum(size) OVER (ORDER BY end_offset DESC) - size AS later {_BETWEEN}
-    ) WHERE later >= ? LIMIT 1
-"""
 
 
 def _checksum(stream_id: int, end: int, count: int, stamps: bytes, body: bytes) -> int:
@@ -93,3 +68,32 @@ def stamps_of(row: Row) -> bytes:
     """A lone stamp is stored as it is. Several are compressed, and padded to be longer than one."""
     stamps: bytes = row[4]
     return stamps if len(stamps) == STAMP.size else zlib.decompress(stamps)
+
+
+def packed(stamps: Iterable[Stamp]) -> bytes:
+    return b"".join([STAMP.pack(*stamp) for stamp in stamps])
+
+
+def of_change(
+    change: Change, now: int, before: Batch | None = None, stamps: bytes = b""
+) -> Iterator[Row]:
+    """The rows for a commit's chunks, along with any just ``before`` them and their stamps."""
+    batches = change.batches
+    if batches:
+        stamps += STAMP.pack(batches[0].offset, now) + packed(change.stamps)
+    return to_rows(change.stream.id, [before, *batches] if before else batches, stamps)
+
+
+def run_from(rows: Iterable[Row], offset: int) -> Iterator[tuple[Batch, Row]]:
+    """Those that follow on from an offset. What comes before any damage can still be had."""
+    for index, row in enumerate(sorted(rows, key=lambda row: row[1])):
+        try:
+            batch = to_batch(row)
+        except Damaged:
+            if index:
+                return
+            raise
+        if batch.offset > offset:
+            return
+        yield batch, row
+        offset = batch.end

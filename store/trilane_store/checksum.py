@@ -6,7 +6,7 @@ from typing import Any, Final
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from ..errors import Damaged
+from .errors import Damaged
 
 Row = Sequence[Any]
 
