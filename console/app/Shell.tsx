@@ -128,7 +128,7 @@ export function Shell({ route, onSignOut }: { route: Route; onSignOut(): void })
   return (
     <div class="shell" data-state={state}>
       <header>
-        <a class="brand" href="#/">
+        <a class="brand" href={href("streams", identity.only ?? "")}>
           <img src="icon.svg" alt="" />
           Trilane
         </a>

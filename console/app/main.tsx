@@ -8,7 +8,7 @@ import { connect } from "../client";
 import type { Relay } from "../client/trilane";
 import { messageOf } from "./format";
 import { SignIn } from "./pages/SignIn";
-import { currentRoute } from "./route";
+import { currentRoute, href } from "./route";
 import { Shell } from "./Shell";
 import { SessionContext } from "./session";
 import * as tokens from "./token";
@@ -37,15 +37,24 @@ function show(): void {
   } else render(<p class="waiting">Connecting to the relay…</p>, root);
 }
 
+function keep({ identity }: Relay, given: string): void {
+  const only = identity?.only ?? null;
+  tokens.keepToken(given, only);
+  const { page, name } = currentRoute();
+  if (only && (page !== "streams" || name !== only)) location.replace(href("streams", only));
+}
+
 /** An empty token gets in where the server needs none. */
 function signIn(given: string): void {
   const earlier = relay;
+  let admitted = false;
   const attempt = connect({
     token: given,
     onState(state, error) {
       if (relay !== attempt) return;
-      if (state === "connected" && given) tokens.keepToken(given, !attempt.identity?.only);
-      if (state === "closed") tokens.forgetToken();
+      if (state === "connected" && given && !admitted) keep(attempt, given);
+      admitted ||= state === "connected";
+      if (state === "closed") tokens.forgetToken(given);
       problem = given && error && error.code !== "closed" ? messageOf(error) : undefined;
       show();
     },
@@ -57,17 +66,21 @@ function signIn(given: string): void {
 }
 
 function signOut(): void {
-  if (!relay?.identity?.only) tokens.signOutEverywhere(token);
+  if (!relay?.identity?.only) tokens.signOutEverywhere();
   relay?.close();
 }
 
-function arrive(): void {
+/** After the address has changed, or somebody has signed out elsewhere. */
+function review(): void {
   const given = tokens.tokenInAddress();
+  const kept = tokens.keptToken();
   if (given) signIn(given);
+  else if (relay?.state === "connecting") show();
+  else if (kept && kept !== token) signIn(kept);
+  else if (!kept && token && relay?.state !== "closed") relay?.close();
   else show();
 }
 
-addEventListener("hashchange", arrive);
-tokens.onSignOut((ended) => ended === token && relay?.close());
-arrive();
-if (!relay) void tokens.knownToken().then((known) => relay ?? signIn(known));
+for (const event of ["hashchange", "storage", "pageshow"]) addEventListener(event, review);
+review();
+if (!relay) void tokens.tokenOfOtherTabs().then((known) => relay ?? signIn(known));

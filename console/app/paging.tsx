@@ -1,6 +1,10 @@
 // A live page of a listing, with its search. Both are in the address, so Back returns to them.
+
+import type { ComponentChildren } from "preact";
 import { type Polled, usePoll } from "./hooks";
+import { Problem } from "./parts";
 import { amend, type Route } from "./route";
+import { type Column, Table } from "./Table";
 
 const PAGE_LENGTH = 50;
 
@@ -29,7 +33,7 @@ const trail = ({ query }: Route) => query.get("after")?.split("\t") ?? [];
 export const usePage = <T,>(route: Route, read: Read<T>): Polled<Page<T>> =>
   usePoll((stop) => gather(read, PAGE_LENGTH, stop, trail(route).at(-1)), route.query.toString());
 
-export function Pager({ route, page }: { route: Route; page: Polled<Page<unknown>> }) {
+function Pager({ route, page }: { route: Route; page: Polled<Page<unknown>> }) {
   const starts = trail(route);
   const next = page.value?.after;
   if (!starts.length && next === undefined) return null;
@@ -61,3 +65,27 @@ export const Search = ({ route, label }: { route: Route; label: string }) => (
     onInput={(event) => amend({ q: event.currentTarget.value, after: undefined })}
   />
 );
+
+export function Listing<Row>(props: {
+  title: string;
+  tools: ComponentChildren;
+  route: Route;
+  page: Polled<Page<Row>>;
+  columns: Column<Row>[];
+  keyOf(row: Row): string;
+  empty: ComponentChildren;
+}) {
+  const { page } = props;
+  return (
+    <div class="page">
+      <div class="tools">
+        <h1>{props.title}</h1>
+        {props.tools}
+      </div>
+      <Problem text={page.problem} />
+      <Table {...props} rows={page.value?.rows ?? []} stale={page.stale} />
+      {page.value?.rows.length === 0 && !page.stale && props.empty}
+      <Pager route={props.route} page={page} />
+    </div>
+  );
+}

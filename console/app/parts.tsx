@@ -25,6 +25,12 @@ export function Span({ time }: { time: number }) {
   return <time title={moment(time)}>{duration(apart)}</time>;
 }
 
+export const Ago = ({ time }: { time: number }) => (
+  <>
+    <Span time={time} /> ago
+  </>
+);
+
 export function Sparkline({ values }: { values: number[] }) {
   const top = Math.max(...values, Number.MIN_VALUE);
   const step = 100 / Math.max(values.length - 1, 1);

@@ -30,8 +30,13 @@ export function href(page: string, name = "", query: Query = {}): string {
 export const absolute = (link: string) => new URL(link, location.origin + location.pathname).href;
 
 /** Change the query, with no new entry in the history. */
-export function amend(changes: Query): void {
+export function rewrite(changes: Query): void {
   const { page, name, query } = currentRoute();
   history.replaceState(null, "", href(page, name, { ...Object.fromEntries(query), ...changes }));
+}
+
+/** And show the result. */
+export function amend(changes: Query): void {
+  rewrite(changes);
   dispatchEvent(new Event("hashchange"));
 }

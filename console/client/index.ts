@@ -6,6 +6,8 @@ import { formOf, textDecoder } from "./text";
 import type * as Declared from "./trilane";
 import { Watch } from "./watch";
 
+const MOST_INPUT = 65_536;
+
 /** `randomUUID` is only for secure contexts. */
 const randomKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-").padEnd(16, "-");
 
@@ -25,7 +27,7 @@ function call<Reply>(link: Link, request: Message): Promise<Reply> {
     };
     const timer = setTimeout(
       () => exchange.fail(new TrilaneError("unreachable", "the relay has not answered")),
-      1000 * (link.options.retryFor ?? 30),
+      Math.min(1000 * (link.options.retryFor ?? 30), 2 ** 31 - 1),
     );
     link.begin(exchange);
   });
@@ -41,7 +43,7 @@ function connect(options: Declared.Options = {}): Declared.Relay {
   const link = new Link(options);
   const sender = randomKey();
   let sent = 0;
-  let sending: Promise<unknown> = Promise.resolve();
+  const sending = new Map<string, Promise<unknown>>();
   return {
     get state() {
       return link.state;
@@ -54,15 +56,26 @@ function connect(options: Declared.Options = {}): Declared.Relay {
     watch: (which = {}) => new Watch(link, which),
     decisions: (prefix) => new Watch(link, { decisions: true, prefix }),
     async send(stream, input, attempt) {
+      if (input.length > 2 * MOST_INPUT) {
+        throw new TrilaneError("too-large", `an input is at most ${MOST_INPUT} characters`);
+      }
       const content = typeof input === "string" ? { text: input } : { size: input };
       const identified = { sender, messageId: String(++sent), ...addressed(stream, attempt) };
-      // One at a time, since one that has to be tried again must not be overtaken.
-      const stored = sending.then(() => call(link, { op: "input", ...identified, ...content }));
-      sending = stored.catch(() => {});
-      await stored;
+      // One at a time, and none after one that has failed: the rest of a line may mean anything.
+      const stored = Promise.resolve(sending.get(stream)).then(() =>
+        call(link, { op: "input", ...identified, ...content }),
+      );
+      sending.set(stream, stored);
+      try {
+        await stored;
+      } finally {
+        if (sending.get(stream) === stored) sending.delete(stream);
+      }
     },
     async cancel(stream, attempt) {
-      await call(link, { op: "cancel", ...addressed(stream, attempt) });
+      // Sent again after a break, it must not reach a retry that has begun meanwhile.
+      const meant = attempt ?? (await call<Declared.Attempt>(link, { op: "describe", stream }));
+      await call(link, { op: "cancel", ...addressed(stream, meant) });
     },
     answer: (decision, choice, note) =>
       call(link, { op: "answer", decision, choice, note, key: randomKey() }),

@@ -34,7 +34,16 @@ export class Link {
   #silence = 0;
   #error: TrilaneError | undefined;
 
+  #url: URL;
+
   constructor(readonly options: Options) {
+    const given = options.url ?? new URL(".", import.meta.url);
+    const url = URL.canParse(given, import.meta.url) && new URL(given, globalThis.location?.href);
+    if (!url || !/^(http|ws)s?:$/.test(url.protocol)) {
+      throw new TrilaneError("invalid", "the relay's address must begin with http or https");
+    }
+    this.#url = new URL(`${url.pathname.replace(/\/$/, "")}/agentic`, url);
+    this.#url.protocol = url.protocol.replace("http", "ws");
     void this.#connect();
   }
 
@@ -79,12 +88,14 @@ export class Link {
   }
 
   async #connect(): Promise<void> {
-    const base = new URL(this.options.url ?? ".", import.meta.url);
-    const url = new URL(`${base.pathname.replace(/\/$/, "")}/agentic`, base);
-    url.protocol = base.protocol.replace("http", "ws");
+    const url = new URL(this.#url);
     let { token } = this.options;
     try {
-      if (typeof token === "function") token = await token();
+      const late = new Promise<never>((_, reject) => {
+        this.#timer = setTimeout(reject, 3 * CHECK_MS, new Error("it took too long"));
+      });
+      if (typeof token === "function") token = await Promise.race([token(), late]);
+      clearTimeout(this.#timer);
     } catch (error) {
       console.warn("trilane: could not get a token", error);
       return this.#lost();
@@ -150,6 +161,11 @@ export class Link {
   }
 
   #greeted(identity: Identity): void {
+    // What makes input safe to send again belongs to the subject.
+    if (identity.subject !== (this.identity ?? identity).subject) {
+      this.close(new TrilaneError("unauthorized", "the new token is for another subject"));
+      return;
+    }
     this.identity = identity;
     this.skew = identity.now - Date.now();
     this.#failures = 0;

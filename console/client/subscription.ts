@@ -34,7 +34,9 @@ export class Subscription extends Queue<StreamEvent> implements Exchange {
   #credit = 0;
   #waitingChunks = 0;
   #waitingSize = 0;
-  #lastSize = 0;
+  /** Kept apart from the events, which the loop may change. */
+  #weights = new Map<StreamEvent, { count: number; size: number }>();
+  #contentType: string | undefined;
 
   constructor(
     readonly link: Link,
@@ -74,6 +76,7 @@ export class Subscription extends Queue<StreamEvent> implements Exchange {
     else if (op === "subscribed") this.#placed(message);
     else if (op === "erased") {
       this.#moveTo(offset + count);
+      this.#decode = textDecoder(this.#contentType); // What was cut does not go on after this.
       this.put({ type: op, offset, count });
     } else if (op === "started" && this.#repeats-- <= 0) {
       this.#started++;
@@ -100,7 +103,8 @@ export class Subscription extends Queue<StreamEvent> implements Exchange {
     if (moved) {
       this.#moveTo(offset);
       this.#epoch = epoch;
-      this.#decode = textDecoder(contentType ?? undefined);
+      this.#contentType = contentType ?? undefined;
+      this.#decode = textDecoder(this.#contentType);
     }
     if (moved || resumed) {
       this.put({ type: "subscribed", offset, nextOffset, epoch, incarnation, resumed });
@@ -115,13 +119,16 @@ export class Subscription extends Queue<StreamEvent> implements Exchange {
     const texts = chunks.map((chunk) => this.#decode(chunk));
     const last = this.waiting.at(-1);
     this.#moveTo(offset + chunks.length);
-    if (last?.type === "chunks" && this.#lastSize + size <= EVENT_SIZE) {
+    const weight = last && this.#weights.get(last);
+    if (last?.type === "chunks" && weight && weight.size + size <= EVENT_SIZE) {
       last.chunks.push(...chunks);
       last.texts.push(...texts);
-      this.#lastSize += size;
+      weight.count += chunks.length;
+      weight.size += size;
     } else {
-      this.put({ type: "chunks", offset, chunks, texts });
-      this.#lastSize = size;
+      const event = { type: "chunks" as const, offset, chunks, texts };
+      this.#weights.set(event, { count: chunks.length, size });
+      this.put(event);
     }
     this.#credit -= chunks.length;
     this.#waitingChunks += chunks.length;
@@ -133,11 +140,12 @@ export class Subscription extends Queue<StreamEvent> implements Exchange {
   }
 
   protected taken(event: StreamEvent): void {
-    if (event.type !== "chunks") return;
-    const size = sizeOf(event.chunks);
-    this.#waitingChunks -= event.chunks.length;
-    this.#waitingSize -= size;
-    const fitting = Math.ceil((WINDOW_SIZE * event.chunks.length) / size);
+    const weight = this.#weights.get(event);
+    if (!weight) return;
+    this.#weights.delete(event);
+    this.#waitingChunks -= weight.count;
+    this.#waitingSize -= weight.size;
+    const fitting = Math.ceil((WINDOW_SIZE * weight.count) / weight.size);
     this.#window = Math.min(fitting, 4 * this.#window, LARGEST_WINDOW);
     this.#grant();
   }

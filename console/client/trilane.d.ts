@@ -40,7 +40,10 @@ export interface Relay {
   watch(which?: { prefix?: string; only?: string }): Feed<Changes<StreamInfo | Absent>>;
   /** The pending decisions, and then each that is asked or settled. */
   decisions(prefix?: string): Feed<Changes<Decision>>;
-  /** Text, or a terminal's rows and columns, for the producer. Stored once, and in order. */
+  /**
+   * Text, or a terminal's rows and columns, for the producer. Stored once, and in order.
+   * If one fails, so do those that were waiting behind it.
+   */
   send(stream: string, input: string | [number, number], attempt?: Attempt): Promise<void>;
   cancel(stream: string, attempt?: Attempt): Promise<void>;
   /** If it is settled already, the error is a `conflict` with the decision as `outcome`. */
@@ -77,7 +80,7 @@ export type StreamEvent =
       incarnation?: number;
       resumed: boolean;
     }
-  /** `chunks` are as they were stored, and `texts` has the whole characters of each. */
+  /** `chunks` are as stored. `texts` has each one's whole characters: a cut one is in the last. */
   | { type: "chunks"; offset: number; chunks: string[]; texts: string[] }
   | { type: "started"; offset: number; incarnation: number }
   | { type: "erased"; offset: number; count: number }
@@ -92,7 +95,7 @@ export interface Changes<T> {
   last?: boolean;
 }
 
-/** Without it, steering reaches whichever attempt is under way when it arrives. */
+/** Without it, steering reaches the attempt that is under way. */
 export interface Attempt {
   epoch?: number;
   incarnation?: number | null;
@@ -132,6 +135,8 @@ export interface StreamInfo {
   createdAt: number;
   updatedAt: number;
   closed: boolean;
+  /** It rises whenever chunks are erased. */
+  erasures: number;
   expiresAt: number | null;
   forkedFrom: string | null;
   forkOffset: number | null;

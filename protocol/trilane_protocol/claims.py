@@ -1,8 +1,9 @@
 """What a scoped token says. It is a JWT, signed with HS256 under the key that ``kid`` names."""
 
+from base64 import urlsafe_b64encode
 from typing import Annotated, Final
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, to_builtins
 
 from .fields import is_name
 from .states import Right
@@ -37,3 +38,19 @@ class Claims(Struct, omit_defaults=True):
             raise ValueError("an exact token has one name")
         if not all(prefix == "" or is_name(prefix) for prefix in self.prefixes):
             raise ValueError("a prefix is at most 512 bytes, with no control character")
+
+
+def jwk(secret: str) -> dict[str, str]:
+    """The text of a key's secret as a JSON Web Key."""
+    return {
+        "kty": "oct",
+        "alg": ALGORITHM,
+        "k": urlsafe_b64encode(secret.encode()).decode().rstrip("="),
+    }
+
+
+def sign(claims: Claims, key_id: str, secret: str) -> str:
+    import jwt  # Slow to import, and few programs get here.
+
+    fields = to_builtins(claims) | {"aud": AUDIENCE}
+    return jwt.encode(fields, jwt.PyJWK(jwk(secret)), ALGORITHM, {"kid": key_id})

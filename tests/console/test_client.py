@@ -14,6 +14,7 @@ from tests.support.browser import button
 from tests.support.clock import until
 from tests.support.proxy import Proxy
 from trilane import Commit
+from trilane_protocol.content import form_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -52,7 +53,10 @@ async def page(server, proxy, browser, site):
 READ_ALL = """async (name) => {
     const seen = [];
     for await (const event of (window.feed ?? relay.subscribe(name))) {
-        if (event.type === "chunks") seen.push(...event.texts);
+        if (event.type === "chunks") {
+            seen.push(...event.texts);
+            event.chunks.splice(0);
+        }
         else if (event.type !== "subscribed") seen.push(event.type);
     }
     return seen;
@@ -148,3 +152,37 @@ async def test_a_token_that_ends_is_replaced_by_a_function_or_else_is_told(relay
     assert await page.evaluate(READ_ALL, "a/x") == ["after", "ended"]
     refused = "fixed.request('list', {}).catch((error) => [error.code, error.message])"
     assert await page.evaluate(refused) == ["unauthorized", "the token has been revoked"]
+
+
+async def test_no_character_is_made_of_halves_around_an_erasure(relay, page):
+    chunks = ["a\ud83d", "\ude00secret\ud83e", "\udd14b"]
+    await relay.commit(Commit().append("job", chunks, end="completed"))
+    await relay.erase("job", start=1, to=1, reason="a secret")
+    assert await page.evaluate(READ_ALL, "job") == ["a", "erased", "\ufffdb", "ended"]
+
+
+async def test_input_behind_one_that_fails_is_not_sent(relay, proxy, page):
+    async with relay.produce("chat", input=True) as out:
+        await page.evaluate("relay.request('describe', { stream: 'chat' }).then(() => {})")
+        proxy.freeze()
+        await page.clock.pause_at(await page.evaluate("Date.now() / 1000 + 1"))
+        await page.evaluate("""() => {
+            const sends = ["#", " rm -r x"].map((text) => relay.send("chat", text));
+            window.codes = Promise.all(sends.map((sent) => sent.catch((error) => error.code)));
+        }""")
+        proxy.losing_requests = True
+        await page.clock.run_for(31_000)
+        assert await page.evaluate("codes") == ["unreachable"] * 2
+        proxy.losing_requests = False
+        proxy.cut()
+        await page.clock.resume()
+        await page.evaluate("relay.send('chat', 'anew')")
+        assert (await anext(out.inputs())).text == "anew"
+
+
+async def test_it_agrees_with_the_server_on_what_a_chunk_holds(page):
+    kinds = "json ndjson x-ndjson jsonl jsonlines json-seq xml yaml toml javascript x-asciicast"
+    kinds += " x-www-form-urlencoded ld+json atom+xml octet-stream pdf JSON;charset=utf-8"
+    types = ["text/html", "image/png", *(f"application/{kind}" for kind in kinds.split())]
+    found = await page.evaluate("(types) => types.map((type) => formOf(type))", types)
+    assert found == [form_of(one).name.lower() for one in types]

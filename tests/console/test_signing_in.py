@@ -1,4 +1,5 @@
 import asyncio
+from urllib.parse import quote
 
 import pytest
 from playwright.async_api import expect
@@ -25,23 +26,29 @@ async def test_by_token_and_out_again_in_every_tab(server, browser):
     await expect(page.get_by_text("No streams yet")).to_be_visible()
     second = await page.context.new_page()
     await second.goto(server.url)
+    away = await page.context.new_page()
+    await away.goto(server.url)
+    await expect(away.get_by_text("No streams yet")).to_be_visible()
+    await away.goto(f"{server.url}/healthz")
     await second.get_by_text("Full access").click()
     await button(second, "Sign out").click()
-    for tab in (page, second):
+    await away.go_back()
+    for tab in (page, second, away):
         await expect(tab.get_by_label("Token")).to_be_visible()
-        assert await tab.evaluate("sessionStorage.length + localStorage.length") == 0
+        assert "a-token" not in await tab.evaluate("JSON.stringify([sessionStorage, localStorage])")
 
 
 async def test_by_the_printed_link_which_leaves_no_token_in_the_address(server, browser):
     page = await browser.visit(f"{server.url}/healthz")
-    asked = []
-    page.on("request", lambda request: asked.append(request.url))
     await page.goto(console.link(server.url, server.token))
     await expect(page.get_by_text("No streams yet")).to_be_visible()
     assert page.url == f"{server.url}/#/streams"
     await page.go_back()
     assert page.url == f"{server.url}/healthz"
-    assert not [url for url in asked if "token" in url]
+    for mark in "?#":
+        page = await browser.visit(f"{server.url}/{mark}token={quote(server.token)}")
+        await expect(page.get_by_text("No streams yet")).to_be_visible()
+        assert page.url == f"{server.url}/#/streams"
 
 
 async def test_a_server_without_tokens_needs_no_signing_in(server, browser):
@@ -84,6 +91,12 @@ async def test_a_shared_link_shows_one_stream_and_nothing_else(server, relay, vi
     tab = await guest.context.new_page()
     await tab.goto(server.url)
     await expect(tab.get_by_label("Token")).to_be_visible()
+    await page.goto(made)
+    await expect(page.get_by_text("Shared link")).to_be_visible()
+    await page.goto(f"{server.url}/#/streams")
+    await expect(page.get_by_text("Full access")).to_be_visible()
+    await relay.tokens.revoke(link)
+    await expect(guest.get_by_role("alert")).to_have_text("The token has been revoked.")
 
 
 @pytest.mark.parametrize("kind", [Nginx, Caddy], ids=lambda kind: kind.program)
@@ -104,6 +117,6 @@ async def test_under_a_proxys_path_prefix(server, relay, browser, tmp_path, kind
         assert "a-token" not in (await download.value).url
         await page.get_by_role("link", name="Health").click()
         await expect(page.get_by_text("ready for writes")).to_be_visible()
-        assert "a-token" not in proxy.logs
+        assert "token" not in proxy.logs.replace(str(tmp_path), "")
     finally:
         await asyncio.to_thread(proxy.kill)

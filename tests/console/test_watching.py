@@ -8,7 +8,6 @@ from playwright.async_api import expect
 
 import trilane
 from tests.support.browser import address, button, output, status
-from tests.support.clock import until
 from tests.support.processes import spawn
 from trilane import Commit
 
@@ -44,7 +43,7 @@ async def test_live_output_resumes_across_a_restart(server, relay, visit, view):
 async def test_each_kind_of_content_gets_its_view(relay, visit):
     event = '{"id":12345678901234567890,"args":{"path":"a b"}}'
     commit = Commit().append("json", [event], content_type="application/json")
-    commit.append("lines", ['{"a":', '1}\n{"b":2}\n'], content_type="application/x-ndjson")
+    commit.append("lines", ['{"a":', '1}\n{"b":2}'], content_type="application/x-ndjson")
     commit.append("binary", ["aMM=", "qWxsbw=="], content_type="application/octet-stream")
     commit.append("plain", ["10%\r", "100%\r", "\n\x1b[38;2;1;", "2;3mcoloured\n"])
     await relay.commit(commit)
@@ -123,7 +122,11 @@ async def test_a_link_opens_its_offset_and_reading_is_not_disturbed(relay, visit
         await page.get_by_text("Share").click()
         await button(page, "Link to this place").click()
         link = await page.get_by_label("Link").input_value()
-        assert 1480 < int(re.search(r"#/streams/job\?offset=(\d+)&epoch=\d+$", link)[1]) < 1500
+        assert (
+            1480
+            < int(re.search(r"#/streams/job\?view=\w+&offset=(\d+)&epoch=\d+$", link)[1])
+            < 1500
+        )
         await page.keyboard.press("Escape")
         await button(page, "Jump to live").click()
         await out.write("the latest")
@@ -158,6 +161,58 @@ async def test_attempts_gaps_and_erasures_are_marked(server, relay, visit, view)
     await expect(output(page)).to_contain_text("kept")
 
 
+async def test_what_is_erased_leaves_an_open_page(relay, visit):
+    await relay.commit(Commit().append("job", ["kept ", "secret"]))
+    page = await visit("streams/job")
+    await expect(output(page)).to_have_text("kept secret")
+    await relay.erase("job", start=1, reason="a secret")
+    await expect(output(page)).to_have_text("kept 1 chunk erased from 1")
+
+
+@pytest.mark.parametrize("view", ["terminal", "text", "events"])
+async def test_loading_later_gets_well_on_when_lines_are_short(relay, visit, view):
+    await relay.commit(Commit().append("job", [f"{number}\r\n" for number in range(60_000)]))
+    page = await visit("streams/job", view=view, offset=30_000)
+    await expect(button(page, "Load later")).to_be_visible()
+    _, last = await shown_range(page)
+    await button(page, "Load later").click()
+    await expect(page.locator(".range")).not_to_contain_text(f"to {last:,}")
+    await expect(button(page, "Load later")).to_be_visible()
+    assert 31_000 < last < (await shown_range(page))[1] - 1000
+
+
+@each_text_view
+async def test_what_comes_before_a_huge_chunk_can_be_reached(relay, visit, view):
+    await relay.commit(Commit().append("job", ["start\n", "line\n" * 40_000, "end\n"]))
+    page = await visit("streams/job", view=view)
+    await expect(output(page)).to_contain_text("end")
+    while first := (await shown_range(page))[0]:
+        await button(page, "Load earlier").click()
+        await expect(page.locator(".range")).not_to_contain_text(f"Offsets {first} ")
+    await expect(output(page)).to_contain_text("start")
+
+
+async def test_a_link_into_a_full_screen_program_shows_that_frame(relay, visit):
+    frames = [f"\x1b[H\x1b[Kframe {number}." for number in range(1, 300)]
+    await relay.commit(Commit().append("job", ["\x1b[?1049h", *frames, "\x1b[?1049l"]))
+    page = await visit("streams/job", view="terminal", offset=50)
+    await expect(output(page)).to_have_text("frame 50.")
+
+
+async def test_another_view_chosen_while_the_server_is_away_comes_after_it(server, relay, visit):
+    await relay.commit(Commit().append("job", "shown"))
+    page = await visit("streams/job")
+    await expect(output(page)).to_have_text("shown")
+    await page.clock.install()
+    await server.stop()
+    await button(page, "Terminal").click()
+    await page.clock.run_for(40_000)
+    await expect(output(page)).to_have_text("shown")
+    await server.start()
+    await page.clock.run_for(6000)
+    await expect(page.locator(".pane:not(.unseen) .xterm-rows")).to_have_text("shown")
+
+
 async def test_a_finished_run_is_played_back_at_its_own_pace(server, browser):
     wire = await server.wire()
     times = [1_700_000_000_000 + at for at in (0, 1500, 3_600_000)]
@@ -166,25 +221,23 @@ async def test_a_finished_run_is_played_back_at_its_own_pace(server, browser):
     page = await (await browser.profile()).new_page()
     await page.clock.install(time=0)
     await page.goto(address(server.url, server.token, "streams/job"))
-    await button(page, "Replay").click()
-    await expect(output(page)).to_contain_text("one")
-    await button(page, "Pause").click()
-    await page.clock.pause_at(1000)
-    await page.get_by_label("Offset").fill("0")
+    await expect(output(page)).to_have_text("one two three")
+    await page.clock.pause_at(600_000)
 
     async def passes(milliseconds, text):
         await page.clock.run_for(milliseconds)
         await expect(output(page)).to_have_text(text)
 
-    await until(lambda: not server.services.tasks)
-    while await output(page).inner_text():
+    await button(page, "Replay").click()
+    while not await button(page, "Pause").count():
         await page.clock.run_for(20)
-    await passes(5000, "")
+    await button(page, "Pause").click()
+    await passes(5000, "one")
     await button(page, "Play").click()
-    await passes(1400, "one")
-    await passes(300, "one two")
-    await passes(1600, "one two")
-    await passes(500, "one two three")  # An hour's silence is cut to two seconds.
+    await passes(1200, "one")
+    await passes(500, "one two")
+    await passes(1400, "one two")
+    await passes(700, "one two three")  # An hour's silence is cut to two seconds.
     await expect(button(page, "Again")).to_be_visible()
 
 
@@ -211,7 +264,7 @@ async def test_stop_and_input_reach_the_producer(relay, visit):
 
 async def test_a_terminal_sends_only_what_is_typed(relay, visit):
     async with relay.produce("shell", input=True, meta=TERMINAL) as out:
-        await out.write("\x1b[c\x1b[6n\x1b]11;?\x07ready")
+        await out.write("\x1b[1;24r\x1b[c\x1b[6n\x1b]11;?\x07ready")
         page, inputs = await visit("streams/shell"), out.inputs()
         await expect(output(page)).to_contain_text("ready")
         await page.locator(".xterm-screen").click()
@@ -221,6 +274,9 @@ async def test_a_terminal_sends_only_what_is_typed(relay, visit):
         await button(page, "Type in the terminal").click()
         rows, columns = (await anext(inputs)).size
         assert (rows > 20, columns > 100) == (True, True)
+        # The margins that were set for 24 rows are gone, as after any resize.
+        await out.write(f"\x1b[{rows};1H\nscrolled")
+        await expect(output(page)).not_to_contain_text("ready")
         await page.keyboard.type("ls -l\t\n")
         await page.keyboard.press("Control+]")
         await expect(button(page, "Type in the terminal")).to_be_focused()

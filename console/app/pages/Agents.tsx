@@ -1,13 +1,40 @@
 import type { Agent } from "../../client/trilane";
 import { useRates } from "../hooks";
-import { Pager, Search, searched, usePage } from "../paging";
-import { Empty, Name, Problem, Rate, Span, Status, StreamLink } from "../parts";
+import { Listing, Search, searched, usePage } from "../paging";
+import { Ago, Empty, Name, Rate, Span, Status, StreamLink } from "../parts";
 import type { Route } from "../route";
 import { useSession } from "../session";
+import type { Column } from "../Table";
 
 const STREAMS_SHOWN = 3;
 
 const keyOf = (agent: Agent) => `${agent.instance}\n${agent.identity}`;
+
+const Produced = ({ streams }: { streams: string[] }) => (
+  <>
+    {streams.slice(0, STREAMS_SHOWN).map((stream) => (
+      <div key={stream}>
+        <StreamLink stream={stream} />
+      </div>
+    ))}
+    {streams.length > STREAMS_SHOWN && <small>and more</small>}
+  </>
+);
+
+function About({ agent }: { agent: Agent }) {
+  const capability = JSON.stringify(agent.capability).replace(/^{}$/, "");
+  return (
+    <>
+      <Name text={agent.instance} />
+      <small>
+        <Name text={`${agent.identity} at ${agent.address} ${capability}`} />
+      </small>
+      <div class="narrow">
+        <Produced streams={agent.streams} />
+      </div>
+    </>
+  );
+}
 
 export function Agents({ route }: { route: Route }) {
   const { relay } = useSession();
@@ -21,71 +48,25 @@ export function Agents({ route }: { route: Route }) {
     rows.map((row) => [keyOf(row), row.chunks]),
     page.at,
   );
+  const columns: Column<Agent>[] = [
+    ["Instance", "", (row) => <About agent={row} />],
+    ["Status", "", (row) => <Status status={row.connected ? "connected" : "away"} />],
+    ["Streams", "wide names", (row) => <Produced streams={row.streams} />],
+    ["Rate", "number", (row) => <Rate values={rates.get(keyOf(row))} />],
+    ["Last seen", "number wide quiet", (row) => <Ago time={row.lastSeen} />],
+    ["Age", "number quiet", (row) => <Span time={row.registeredAt} />],
+  ];
   return (
-    <div class="page">
-      <div class="tools">
-        <h1>Agents</h1>
-        <Search route={route} label="Name starts with" />
-      </div>
-      <Problem text={page.problem} />
-      {rows.length > 0 && (
-        <table aria-busy={page.stale}>
-          <thead>
-            <tr>
-              <th>Instance</th>
-              <th>Status</th>
-              <th class="wide">Streams</th>
-              <th class="number">Rate</th>
-              <th class="number wide">Last seen</th>
-              <th class="number">Age</th>
-            </tr>
-          </thead>
-          <tbody>
-            {rows.map((row) => {
-              const streams = row.streams.slice(0, STREAMS_SHOWN).map((stream) => (
-                <div key={stream}>
-                  <StreamLink stream={stream} />
-                </div>
-              ));
-              const capability = JSON.stringify(row.capability).replace(/^{}$/, "");
-              return (
-                <tr key={keyOf(row)}>
-                  <th scope="row">
-                    <Name text={row.instance} />
-                    <small>
-                      <Name text={`${row.identity} at ${row.address} ${capability}`} />
-                    </small>
-                    <div class="narrow">{streams}</div>
-                  </th>
-                  <td>
-                    <Status status={row.connected ? "connected" : "away"} />
-                  </td>
-                  <td class="wide names">
-                    {streams}
-                    {row.streams.length > STREAMS_SHOWN && <small>and more</small>}
-                  </td>
-                  <td class="number">
-                    <Rate values={rates.get(keyOf(row))} />
-                  </td>
-                  <td class="number wide quiet">
-                    <Span time={row.lastSeen} /> ago
-                  </td>
-                  <td class="number quiet">
-                    <Span time={row.registeredAt} />
-                  </td>
-                </tr>
-              );
-            })}
-          </tbody>
-        </table>
-      )}
-      {page.value && !page.stale && !rows.length && (
+    <Listing
+      title="Agents"
+      {...{ route, page, columns, keyOf }}
+      tools={<Search route={route} label="Name starts with" />}
+      empty={
         <Empty title={prefix ? "No agent matches" : "No agent has registered"}>
           <p>An agent is listed here from when it registers until it leaves.</p>
           <pre>{'await relay.register("reviewer-1", {"model": "large"})'}</pre>
         </Empty>
-      )}
-      <Pager route={route} page={page} />
-    </div>
+      }
+    />
   );
 }

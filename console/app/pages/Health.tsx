@@ -1,8 +1,10 @@
 import { useRef } from "preact/hooks";
+import type { Viewer } from "../../client/trilane";
 import { bytes, count, rough } from "../format";
 import { usePoll, useRates } from "../hooks";
 import { Name, Problem, Sparkline, Status, StreamLink } from "../parts";
 import { may, mayMeasure, useSession } from "../session";
+import { type Column, Table } from "../Table";
 
 type Metrics = Map<string, number>;
 
@@ -94,6 +96,13 @@ function Figures() {
   );
 }
 
+const COLUMNS: Column<Viewer>[] = [
+  ["Stream", "", (row) => <StreamLink stream={row.stream} />],
+  ["Consumer", "names", (row) => <Name text={`${row.identity} at ${row.address}`} />],
+  ["At offset", "number wide quiet", (row) => count(row.offset)],
+  ["Chunks behind", "number", (row) => count(row.lag)],
+];
+
 function Slowest() {
   const { relay } = useSession();
   const { value, problem } = usePoll(
@@ -105,32 +114,7 @@ function Slowest() {
       <h2>Slowest consumers</h2>
       <Problem text={problem} />
       {value?.viewers.length === 0 && <p class="quiet">Nobody is following a stream.</p>}
-      {!!value?.viewers.length && (
-        <table>
-          <thead>
-            <tr>
-              <th>Stream</th>
-              <th>Consumer</th>
-              <th class="number wide">At offset</th>
-              <th class="number">Chunks behind</th>
-            </tr>
-          </thead>
-          <tbody>
-            {value.viewers.map((viewer, rank) => (
-              <tr key={rank}>
-                <th scope="row">
-                  <StreamLink stream={viewer.stream} />
-                </th>
-                <td class="names">
-                  <Name text={viewer.identity} /> <span class="quiet">at {viewer.address}</span>
-                </td>
-                <td class="number wide quiet">{count(viewer.offset)}</td>
-                <td class="number">{count(viewer.lag)}</td>
-              </tr>
-            ))}
-          </tbody>
-        </table>
-      )}
+      <Table rows={value?.viewers ?? []} columns={COLUMNS} keyOf={(_, rank) => rank} />
     </>
   );
 }

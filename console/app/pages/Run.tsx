@@ -6,6 +6,7 @@ import { gather, Search, searched } from "../paging";
 import { Choice, Name, Problem, Progress, Span, Status } from "../parts";
 import { amend, href, type Route } from "../route";
 import { may, useSession } from "../session";
+import { type Column, Table } from "../Table";
 import { Graph, type Needs } from "./Graph";
 
 const MOST_SHOWN = 150;
@@ -39,34 +40,33 @@ function pick(tasks: Task[]): Task[] {
   return tasks.filter((task) => picked.has(task));
 }
 
-function Row({ run, task, command }: { run: string; task: Task; command?: string[] }) {
-  const { last } = task;
-  return (
-    <tr>
-      <th scope="row">
-        <a href={href("streams", `${run}/${task.task}`)}>
-          <Name text={task.task} />
-        </a>
-        <small class={last?.error ? "error" : ""}>
-          {visible((last?.error ?? command?.join(" ") ?? "").slice(0, 300))}
-        </small>
-      </th>
-      <td>
-        <Status status={task.status} exitCode={last?.exitCode} />
-        {task.undo && (
-          <small>
-            <a href={href("streams", `${run}/${task.task}:undo`)}>undo {task.undo}</a>
-          </small>
-        )}
-      </td>
-      <td class="wide quiet names">{last?.holder && <Name text={last.holder} />}</td>
-      <td class="number wide">{last?.attempt ?? "–"}</td>
-      <td class="number quiet">
-        {!last ? "–" : last.endedAt ? took(last.endedAt - last.startedAt) : null}
-        {last && !last.endedAt && <Span time={last.startedAt} />}
-      </td>
-    </tr>
+function columnsOf(run: string, needs: Needs): Column<Task>[] {
+  const output = (task: string) => href("streams", `${run}/${task}`);
+  const named = ({ task, last }: Task) => (
+    <>
+      <a href={output(task)}>
+        <Name text={task} />
+      </a>
+      <small class={last?.error ? "error" : ""}>
+        {visible((last?.error ?? needs.get(task)?.command?.join(" ") ?? "").slice(0, 300))}
+      </small>
+    </>
   );
+  const standing = ({ task, status, last, undo }: Task) => (
+    <>
+      <Status status={status} exitCode={last?.exitCode} />
+      <small>{undo && <a href={output(`${task}:undo`)}>undo {undo}</a>}</small>
+    </>
+  );
+  const time = ({ last }: Task) =>
+    last && (last.endedAt ? took(last.endedAt - last.startedAt) : <Span time={last.startedAt} />);
+  return [
+    ["Task", "", named],
+    ["Status", "", standing],
+    ["Worker", "wide quiet names", ({ last }) => <Name text={last?.holder ?? ""} />],
+    ["Attempt", "number wide", ({ last }) => last?.attempt],
+    ["Time", "number quiet", time],
+  ];
 }
 
 export function RunPage({ name, route }: { name: string; route: Route }) {
@@ -141,22 +141,7 @@ export function RunPage({ name, route }: { name: string; route: Route }) {
         </p>
       )}
       {shown.length > 0 && <Graph run={name} tasks={shown} needs={needs} />}
-      <table>
-        <thead>
-          <tr>
-            <th>Task</th>
-            <th>Status</th>
-            <th class="wide">Worker</th>
-            <th class="number wide">Attempt</th>
-            <th class="number">Time</th>
-          </tr>
-        </thead>
-        <tbody>
-          {shown.map((task) => (
-            <Row key={task.task} run={name} task={task} command={needs.get(task.task)?.command} />
-          ))}
-        </tbody>
-      </table>
+      <Table rows={shown} columns={columnsOf(name, needs)} keyOf={(row) => row.task} />
     </div>
   );
 }

@@ -1,10 +1,11 @@
-import type { Status as StreamStatus } from "../../client/trilane";
+import type { StreamInfo, Status as StreamStatus } from "../../client/trilane";
 import { count, sentence } from "../format";
 import { useRates } from "../hooks";
-import { Pager, Search, searched, usePage } from "../paging";
-import { Choice, Empty, Problem, Rate, Span, Status, StreamLink } from "../parts";
+import { Listing, Search, searched, usePage } from "../paging";
+import { Ago, Choice, Empty, Rate, Span, Status, StreamLink } from "../parts";
 import { absolute, amend, type Route } from "../route";
 import { useSession } from "../session";
+import type { Column } from "../Table";
 
 const STATUSES: StreamStatus[] = ["open", "completed", "failed", "cancelled", "abandoned"];
 
@@ -47,60 +48,31 @@ export function Streams({ route }: { route: Route }) {
     page.at,
   );
   const filtered = text || status || route.query.has("after");
+  const columns: Column<StreamInfo>[] = [
+    ["Name", "", (row) => <StreamLink stream={row.stream} />],
+    ["Status", "", (row) => <Status {...row} />],
+    ["Rate", "number", (row) => <Rate values={rates.get(String(row.epoch))} />],
+    ["Chunks", "number wide", (row) => count(row.nextOffset - row.firstOffset)],
+    ["Last change", "number wide quiet", (row) => <Ago time={row.updatedAt} />],
+    ["Age", "number quiet", (row) => <Span time={row.createdAt} />],
+  ];
   return (
-    <div class="page">
-      <div class="tools">
-        <h1>Streams</h1>
-        <Search route={route} label="Search streams" />
-        <Choice
-          label="Status"
-          options={[["", "All"], ...STATUSES.map((one) => [one, sentence(one)] as const)]}
-          value={status ?? ""}
-          onChange={(chosen) => amend({ status: chosen, after: undefined })}
-        />
-      </div>
-      <Problem text={page.problem} />
-      {rows.length > 0 && (
-        <table aria-busy={page.stale}>
-          <thead>
-            <tr>
-              <th>Name</th>
-              <th>Status</th>
-              <th class="number">Rate</th>
-              <th class="number wide">Chunks</th>
-              <th class="number wide">Last change</th>
-              <th class="number">Age</th>
-            </tr>
-          </thead>
-          <tbody>
-            {rows.map((row) => (
-              <tr key={row.stream}>
-                <th scope="row">
-                  <StreamLink stream={row.stream} />
-                </th>
-                <td>
-                  <Status {...row} />
-                </td>
-                <td class="number">
-                  <Rate values={rates.get(String(row.epoch))} />
-                </td>
-                <td class="number wide">{count(row.nextOffset - row.firstOffset)}</td>
-                <td class="number wide quiet">
-                  <Span time={row.updatedAt} /> ago
-                </td>
-                <td class="number quiet">
-                  <Span time={row.createdAt} />
-                </td>
-              </tr>
-            ))}
-          </tbody>
-        </table>
-      )}
-      {page.value &&
-        !page.stale &&
-        !rows.length &&
-        (filtered ? <Empty title="No stream matches" /> : <FirstSteps />)}
-      <Pager route={route} page={page} />
-    </div>
+    <Listing
+      title="Streams"
+      {...{ route, page, columns }}
+      keyOf={(row) => row.stream}
+      tools={
+        <>
+          <Search route={route} label="Search streams" />
+          <Choice
+            label="Status"
+            options={[["", "All"], ...STATUSES.map((one) => [one, sentence(one)] as const)]}
+            value={status ?? ""}
+            onChange={(chosen) => amend({ status: chosen, after: undefined })}
+          />
+        </>
+      }
+      empty={filtered ? <Empty title="No stream matches" /> : <FirstSteps />}
+    />
   );
 }

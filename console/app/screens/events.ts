@@ -1,6 +1,6 @@
 // JSON messages, a line each, which open. They are never parsed, so no number loses a digit.
 import { visible } from "../format";
-import { Rows } from "./rows";
+import { type Row, Rows } from "./rows";
 import { element } from "./screen";
 
 const TOKENS = /"[^"\\]*(?:\\.[^"\\]*)*"?|[{}[\],:]|[^\s"{}[\],:]+/g;
@@ -39,53 +39,54 @@ function coloured(json: string, indent: boolean): DocumentFragment {
 export class EventsScreen extends Rows {
   readonly stepBytes = 16 << 10;
   protected readonly capacity = 1500;
-  /** Of JSON Lines: the line that has begun, and where. */
+  /** Of JSON Lines: the line that has begun, which is shown as it grows. */
   #line = "";
-  #lineOffset = 0;
+  #row: Row | undefined;
 
   constructor(
     host: HTMLElement,
     onScroll: () => void,
     readonly link: (offset: number) => string,
     /** Whether a message is a line, and not a chunk. */
-    readonly lines: boolean,
+    readonly byLines: boolean,
   ) {
     super(host, onScroll);
   }
 
   protected take(offset: number, texts: string[]): void {
     for (const [index, text] of texts.entries()) {
-      if (!this.lines) {
-        this.#add(offset + index, text);
-        continue;
-      }
-      for (const [number, part] of text.split("\n").entries()) {
+      for (const [number, part] of (this.byLines ? text.split("\n") : [text]).entries()) {
         if (number || this.#line.length > LONGEST_LINE) this.interrupt();
-        if (!this.#line) this.#lineOffset = offset + index;
         this.#line += part;
+        if (part.trim()) this.#row ??= this.add(offset + index, element("div", "event"));
       }
+      if (!this.byLines) this.interrupt();
     }
+    this.#show();
   }
 
   protected interrupt(): void {
-    if (this.#line.trim()) this.#add(this.#lineOffset, this.#line);
+    this.#show();
     this.#line = "";
+    this.#row = undefined;
   }
 
-  #add(offset: number, json: string): void {
-    const structured = !this.lines || /^\s*[{[]/.test(json);
+  #show(): void {
+    const [row, json] = [this.#row, this.#line];
+    if (!row) return;
+    const structured = !this.byLines || /^\s*[{[]/.test(json);
     const render = (text: string, indent: boolean) =>
       structured ? coloured(text, indent) : visible(text);
-    const details = element(
-      "details",
-      "",
-      element("summary", "", render(json.slice(0, SUMMARY_SIZE), false)),
-    );
-    const open = () => details.append(element("pre", "", render(json, true)));
-    details.addEventListener("toggle", open, { once: true });
-    const link = element("a", "offset", String(offset));
-    link.href = this.link(offset);
+    const summary = element("summary", "", render(json.slice(0, SUMMARY_SIZE), false));
+    const details = element("details", "", summary);
+    details.ontoggle = () => {
+      if (details.children.length === 1) details.append(element("pre", "", render(json, true)));
+      if (details.open) details.scrollIntoView({ block: "nearest" });
+    };
+    const link = element("a", "offset", String(row.offset));
+    link.href = this.link(row.offset);
     link.tabIndex = -1;
-    this.add(offset, element("div", "event", link, details), 1 + (json.length >> 13));
+    row.node.replaceChildren(link, details);
+    this.weigh(row, 1 + (json.length >> 13));
   }
 }

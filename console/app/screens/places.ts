@@ -46,6 +46,10 @@ export class Places {
     if (this.#marker) this.#markerLine = this.#dropped + this.#marker.line;
   }
 
+  lines(): number {
+    return this.#dropped + this.terminal.buffer.normal.length;
+  }
+
   first(): number | undefined {
     if (this.#dropped) return this.#entries.find(({ line }) => line >= this.#dropped)?.offset;
   }

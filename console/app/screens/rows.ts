@@ -14,7 +14,7 @@ export abstract class Rows implements Screen {
   #box = element("div", "rows");
   #rows: Row[] = [];
   #weight = 0;
-  #dropped = false;
+  #dropped = 0;
   #atBottom = true;
   #resizing = new ResizeObserver(() => this.#atBottom && this.reveal());
 
@@ -58,11 +58,11 @@ export abstract class Rows implements Screen {
     for (const { weight, node } of this.#rows) {
       if (this.#weight - weight < this.capacity) break;
       this.#weight -= weight;
+      this.#dropped += weight;
       node.remove();
       count++;
     }
     this.#rows.splice(0, count);
-    this.#dropped ||= count > 0;
     this.reveal();
   }
 
@@ -74,7 +74,7 @@ export abstract class Rows implements Screen {
   }
 
   first(): number | undefined {
-    return this.#dropped ? this.#rows[0]?.offset : undefined;
+    return this.#dropped ? (this.#rows[0]?.offset ?? 0) + 1 : undefined;
   }
 
   top(): number | undefined {
@@ -82,8 +82,20 @@ export abstract class Rows implements Screen {
     return this.#rows.find(({ node }) => node.offsetTop + node.offsetHeight > top)?.offset;
   }
 
-  isFull(): boolean {
-    return this.#weight >= this.capacity;
+  lines(): number {
+    return this.#dropped + this.#weight;
+  }
+
+  isFull(since: number): boolean {
+    return this.lines() - since >= this.capacity;
+  }
+
+  overwrites(): boolean {
+    return false;
+  }
+
+  focus(): void {
+    this.#box.focus();
   }
 
   isAtBottom(): boolean {

@@ -30,6 +30,7 @@ export class TerminalScreen implements Screen {
   #resizing = new ResizeObserver(() => this.#fit());
   #disposing = new AbortController();
   #keyboard: Keyboard | undefined;
+  #lastOffset: number | undefined;
   /** The producer's, if it has a terminal and we have not given it ours. */
   #recorded: Size | undefined;
 
@@ -59,6 +60,8 @@ export class TerminalScreen implements Screen {
     terminal.parser.registerCsiHandler({ final: "J" }, ([what]) => what === 3);
     terminal.attachCustomKeyEventHandler((event) => this.#takesKey(event));
     terminal.onData((text) => this.#keyboard?.send(text));
+    const escaped = (byte: string) => String.fromCharCode(0xdc00 + byte.charCodeAt(0));
+    terminal.onBinary((bytes) => this.#keyboard?.send(bytes.replace(/[\x80-\xff]/g, escaped)));
     terminal.onScroll(onScroll);
     terminal.buffer.onBufferChange(() => this.#fit());
     terminal.open(this.#box);
@@ -91,6 +94,7 @@ export class TerminalScreen implements Screen {
     const terminal = this.#terminal;
     const [recordedRows, leastColumns] = this.#recorded ?? [1, 2];
     const leastRows = terminal.buffer.active.type === "alternate" ? recordedRows : 1;
+    const reading = this.isAtBottom() ? undefined : this.top();
     const room = (fontSize: number) => {
       terminal.options.fontSize = Math.max(Math.min(fontSize, FONT_SIZES.usual), FONT_SIZES.least);
       return this.#fitting.proposeDimensions() ?? { rows: 24, cols: 80 };
@@ -101,7 +105,10 @@ export class TerminalScreen implements Screen {
     const before = { columns: terminal.cols, length: terminal.buffer.normal.length };
     if (!rows || !cols) return;
     terminal.resize(Math.max(cols, leastColumns), Math.max(rows, leastRows));
-    if (before.columns !== terminal.cols) this.#places.rewrapped(before.length);
+    if (before.columns !== terminal.cols) {
+      this.#places.rewrapped(before.length);
+      if (reading !== undefined) terminal.scrollToLine(this.#places.lineOf(reading));
+    }
     this.#keyboard?.send([terminal.rows, terminal.cols]);
   }
 
@@ -112,6 +119,8 @@ export class TerminalScreen implements Screen {
     options.disableStdin = !keyboard;
     textarea?.setAttribute("aria-label", keyboard ? "Terminal. Control ] leaves it." : "Output");
     if (!keyboard) return;
+    // To the program this is a resize, which clears the margins that it set for its old size.
+    if (this.#recorded) this.#terminal.write("\x1b7\x1b[r\x1b8");
     this.#recorded = undefined;
     this.#fit();
     this.#terminal.focus();
@@ -122,9 +131,8 @@ export class TerminalScreen implements Screen {
     if (this.#keyboard) {
       const leaves = event.ctrlKey && event.key === "]";
       if (leaves) this.#keyboard.leave();
-      // The browser pastes, and copies a selection.
-      const edits = event.key === "v" || (event.key === "c" && terminal.hasSelection());
-      return !leaves && !(event.ctrlKey && edits);
+      // With Shift, the browser copies and pastes.
+      return !leaves && !(event.ctrlKey && event.shiftKey);
     }
     const { rows } = terminal;
     const steps = { ArrowUp: -1, ArrowDown: 1, PageUp: -rows, PageDown: rows };
@@ -139,6 +147,7 @@ export class TerminalScreen implements Screen {
 
   async write(offset: number, texts: string[]): Promise<void> {
     this.#places.note(offset);
+    this.#lastOffset = offset + texts.length - 1;
     let run = "";
     for (const [index, text] of texts.entries()) {
       run += text;
@@ -174,11 +183,33 @@ export class TerminalScreen implements Screen {
   }
 
   top(): number | undefined {
+    if (this.overwrites()) return this.#lastOffset;
     return this.#places.offsetAt(this.#terminal.buffer.normal.viewportY);
   }
 
-  isFull(): boolean {
-    return this.#terminal.buffer.normal.length >= FULL;
+  lines(): number {
+    return this.#places.lines();
+  }
+
+  isFull(since: number, next: string): boolean {
+    const room = SCROLLBACK - this.#terminal.buffer.normal.length;
+    return this.lines() - since >= FULL || (next.length > room && next.split("\n").length > room);
+  }
+
+  overwrites(): boolean {
+    return this.#terminal.buffer.active.type === "alternate";
+  }
+
+  focus(): void {
+    this.#terminal.focus();
+  }
+
+  /**
+   * For output whose start is not shown. Programs that ask for these cursor keys need them, and
+   * shells take either kind.
+   */
+  assumeModes(): void {
+    this.#terminal.write("\x1b[?1h");
   }
 
   isAtBottom(): boolean {
@@ -188,7 +219,7 @@ export class TerminalScreen implements Screen {
 
   reveal(offset?: number, highlight = false): void {
     const terminal = this.#terminal;
-    if (offset === undefined || terminal.buffer.active.type === "alternate") {
+    if (offset === undefined || this.overwrites()) {
       terminal.scrollToBottom();
       return;
     }

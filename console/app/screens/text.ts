@@ -51,8 +51,13 @@ export class TextScreen extends Rows {
 
   #append(offset: number, text: string): void {
     if (!text) return;
-    this.#row ??= this.add(offset, element("div", "text"));
+    this.#row ??= this.add(offset, element("div", "text", ""));
     this.#text += text;
+    // A progress bar must not count towards the row's size.
+    if (text.includes("\r") && RETURN_WITHIN_LINE.test(this.#text)) {
+      this.#text =
+        this.#text.split("\n").map(overwritten).join("\n") + (text.endsWith("\r") ? "\r" : "");
+    }
   }
 
   #endRow(): void {
@@ -64,9 +69,11 @@ export class TextScreen extends Rows {
   #show(): void {
     if (!this.#row) return;
     const lines = this.#text.split("\n");
-    this.#row.node.textContent = RETURN_WITHIN_LINE.test(this.#text)
-      ? lines.map(overwritten).join("\n")
-      : this.#text.replaceAll("\r", "");
-    this.weigh(this.#row, lines.length + (this.#text.length >> 7));
+    const text = this.#text.includes("\r") ? lines.map(overwritten).join("\n") : this.#text;
+    const shown = this.#row.node.firstChild as Text;
+    // Adding to it keeps what is selected.
+    if (text.startsWith(shown.data)) shown.appendData(text.slice(shown.length));
+    else shown.data = text;
+    this.weigh(this.#row, lines.length + (text.length >> 7));
   }
 }

@@ -4,6 +4,7 @@ import type { StreamInfo } from "../../client/trilane";
 import { count, messageOf, moment, plural } from "../format";
 import { useAction } from "../hooks";
 import { Choice, Problem } from "../parts";
+import { amend } from "../route";
 import { terminalSize } from "../screens/choose";
 import { useSession } from "../session";
 import { keySender, sendText } from "./sending";
@@ -17,6 +18,11 @@ export function Position({ viewer, info }: Props) {
   const { state } = useSession();
   const { pane, following, first } = viewer;
   const end = pane?.end ?? 0;
+  const jump = () => {
+    pane?.screen.focus();
+    viewer.toLatest();
+    amend({ offset: undefined, epoch: undefined });
+  };
   const later = info.nextOffset - end;
   return (
     <div class="bar">
@@ -29,7 +35,9 @@ export function Position({ viewer, info }: Props) {
         </button>
       )}
       <span class="quiet range">
-        {end > first ? `Offsets ${count(first)} to ${count(end - 1)}` : "No output"}
+        {end > (pane?.start ?? 0)
+          ? `Offsets ${count(Math.min(first, end - 1))} to ${count(end - 1)}`
+          : "No output"}
         {following?.held && later > 0 && `, and ${plural(later, "later chunk")}`}
       </span>
       <span class="end" />
@@ -37,7 +45,7 @@ export function Position({ viewer, info }: Props) {
         <span class="quiet wide">Following</span>
       )}
       {pane && (!viewer.isLive || viewer.problem) && (
-        <button type="button" class="primary" onClick={() => viewer.toLatest()}>
+        <button type="button" class="primary" onClick={jump}>
           {info.status === "open" ? "Jump to live" : "Jump to the end"}
         </button>
       )}
@@ -70,7 +78,7 @@ export function Player({ viewer, info }: Props) {
         }}
         onChange={({ currentTarget }) => {
           dragging.current = undefined;
-          void viewer.play(currentTarget.valueAsNumber);
+          void viewer.play(currentTarget.valueAsNumber, playback.paused);
         }}
       />
       <time class="quiet">{playback.time && moment(Math.min(playback.time, info.updatedAt))}</time>

@@ -5,7 +5,7 @@ import type { StreamInfo } from "../../client/trilane";
 import { moment } from "../format";
 import { useAction } from "../hooks";
 import { Problem } from "../parts";
-import { absolute, href } from "../route";
+import { absolute, currentRoute, href } from "../route";
 import { useSession } from "../session";
 import type { Viewer } from "./viewer";
 
@@ -27,8 +27,9 @@ export function Share({ info, viewer }: { info: StreamInfo; viewer?: Viewer }) {
     );
   };
   const place = () => {
-    const offset = viewer?.pane?.screen.top() ?? info.firstOffset;
-    const query = { offset, epoch, token: identity.only ? token : undefined };
+    const offset = viewer?.offset ?? info.firstOffset;
+    const view = currentRoute().query.get("view") ?? undefined;
+    const query = { view, offset, epoch, token: identity.only ? token : undefined };
     const whom = identity.only ? "anybody who has it" : "those who are signed in";
     return offer(
       absolute(href("streams", stream, query)),

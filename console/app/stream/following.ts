@@ -29,6 +29,8 @@ export class Following {
   /** Whether the pane is full, and takes no more while somebody reads it. */
   held = false;
   #feed: Feed<StreamEvent>;
+  /** The lines up to the offset that was asked for, and the characters after it. */
+  #context = 0;
   #beyond = 0;
   #stopped = false;
   #release = () => {};
@@ -84,9 +86,7 @@ export class Following {
     for (let done = 0; done < texts.length && !this.#stopped; ) {
       const follow = this.settled ? pane.screen.isAtBottom() : place.offset === undefined;
       const lacking = Math.max(wanted - pane.end, 0);
-      // A full-screen program never fills the pane, so size counts too.
-      const full = pane.screen.isFull() || (!this.settled && this.#beyond > MOST_BEYOND);
-      if (!follow && !lacking && full) {
+      if (!follow && !lacking && this.#isFull(texts[done] ?? "")) {
         await this.#hold();
         continue;
       }
@@ -95,9 +95,17 @@ export class Following {
       if (this.#stopped) return;
       const count = await pane.write(rest, follow);
       if (!this.settled && !follow && !lacking) this.#beyond += rest.slice(0, count).join().length;
+      if (lacking && !place.backwards) this.#context = pane.screen.lines();
       done += count;
       if (performance.now() - this.#rested > BUSY_MS) await this.#rest();
     }
+  }
+
+  #isFull(next: string): boolean {
+    const { screen } = this.pane;
+    // Output that only redraws never fills the pane, so size counts too.
+    const redrawn = screen.overwrites() || this.#beyond > MOST_BEYOND;
+    return screen.isFull(this.#context, next) || (!this.settled && redrawn);
   }
 
   async #hold(): Promise<void> {

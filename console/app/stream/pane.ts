@@ -4,6 +4,7 @@ import type { StreamEvent, StreamInfo } from "../../client/trilane";
 import { count, plural } from "../format";
 import { makeScreen, type View } from "../screens/choose";
 import { element, type Screen } from "../screens/screen";
+import { TerminalScreen } from "../screens/terminal";
 
 /** The most that is rendered between two looks at the keyboard and the mouse. */
 const SLICE_SIZE = 32 << 10;
@@ -33,6 +34,8 @@ export class Pane {
 
   async begin(offset: number): Promise<void> {
     this.start = this.end = offset;
+    const late = offset > this.info.attemptOffset;
+    if (late && this.screen instanceof TerminalScreen) this.screen.assumeModes();
     if (offset && offset === this.info.firstOffset) {
       await this.screen.mark(
         offset,

@@ -54,6 +54,7 @@ export class Playback {
         await pane.mark({ type: "started", offset: pane.end, incarnation });
       }
       if (this.#stopped) return;
+      if (erased) this.#decode = textDecoder(pane.info.contentType);
       if (erased) return pane.mark({ type: "erased", offset, count: erased });
       const time = this.time;
       const later = time === undefined ? this.from : times.find(([, at]) => at > time)?.[0];

@@ -22,7 +22,8 @@ export function keySender(
     while (text || size) {
       const next = { text, size };
       [text, size] = ["", undefined];
-      if (next.size) await relay.send(to.stream, next.size, to);
+      // A size that comes too late loses nothing.
+      if (next.size) await relay.send(to.stream, next.size, to).catch(() => {});
       await sendText(relay, to, next.text);
     }
     busy = false;

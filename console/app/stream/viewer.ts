@@ -1,4 +1,5 @@
 // Decides which part of a stream is on the screen, and replaces the pane to show another.
+import { TrilaneError } from "../../client";
 import type { Relay, StreamInfo } from "../../client/trilane";
 import { count, messageOf } from "../format";
 import { suitedView, type View } from "../screens/choose";
@@ -11,6 +12,8 @@ import { Playback } from "./playback";
 const MOST_BEHIND_MS = 1500;
 /** A pane that is slow to fill is shown meanwhile. */
 const UNVEIL_MS = 400;
+/** Of what comes before a place from which somebody reads on. */
+const CONTEXT_BYTES = 8 << 10;
 
 export class Viewer {
   /** The one that is seen. */
@@ -49,6 +52,12 @@ export class Viewer {
     return this.pane?.screen.first() ?? this.pane?.start ?? 0;
   }
 
+  /** Of what is being looked at. */
+  get offset(): number {
+    const { pane, playback, info } = this;
+    return Math.max((playback && pane ? pane.end - 1 : pane?.screen.top()) ?? 0, info.firstOffset);
+  }
+
   get keyboard(): Keyboard | undefined {
     return this.#keyboard;
   }
@@ -65,8 +74,12 @@ export class Viewer {
     if (view === this.#chosen) return;
     this.#chosen = view;
     this.keyboard = undefined;
-    if (this.playback) void this.play(this.pane?.end);
-    else void this.show(this.isLive ? {} : { offset: this.pane?.screen.top() });
+    this.#redraw();
+  }
+
+  #redraw(): void {
+    if (this.playback) void this.play(this.pane?.end, this.playback.paused);
+    else void this.show(this.isLive ? {} : { offset: this.offset });
   }
 
   tell(text: string): void {
@@ -76,11 +89,14 @@ export class Viewer {
 
   /** With each reading of the stream's state. */
   update(info: StreamInfo): void {
+    const erased = info.erasures !== this.info.erasures;
     this.info = info;
+    if (erased) this.#redraw();
     const at = performance.now();
     const old = this.#heads.findLast((head) => at - head.at > MOST_BEHIND_MS);
     this.#heads = [...this.#heads.slice(-9), { at, offset: info.nextOffset }];
-    if (old && this.following?.settled && this.isLive && (this.pane?.end ?? 0) < old.offset) {
+    const following = this.pane === this.#newest && this.following?.settled && this.isLive;
+    if (old && following && (this.pane?.end ?? 0) < old.offset) {
       this.tell("Output came faster than it can be shown, so the view has jumped to the latest.");
       void this.show({});
     }
@@ -107,14 +123,17 @@ export class Viewer {
   }
 
   show(place: Place): Promise<void> {
-    return this.#replace(place.offset, (pane, head) => {
+    return this.#replace(place, (pane, head) => {
       this.following = new Following(this.relay, pane, place, head, {
         settled: () => {
           this.#unveil(pane);
           this.#heads = [];
           this.keyboard = this.#keyboard;
         },
-        resumed: (offset) => this.tell(`Reconnected, and resumed at offset ${count(offset)}.`),
+        resumed: (offset) => {
+          this.#heads = [];
+          this.tell(`Reconnected, and resumed at offset ${count(offset)}.`);
+        },
         writing: (texts) => {
           // A producer need not say that it writes for a terminal.
           if (this.#chosen || pane.view !== "text" || !texts.some((t) => t.includes("\x1b[")))
@@ -128,32 +147,40 @@ export class Viewer {
     });
   }
 
-  play(from = this.info.firstOffset): Promise<void> {
-    const { speed = 1, paused = false, finished = true } = this.playback ?? {};
+  play(from = this.info.firstOffset, paused = false): Promise<void> {
+    const speed = this.playback?.speed ?? 1;
     this.keyboard = undefined;
-    return this.#replace(from, (pane) => {
+    return this.#replace({ offset: from, backwards: true }, (pane) => {
       const playback = new Playback(this.relay, pane, from, () => {
         if (pane.end >= from) this.#unveil(pane);
         this.#changed();
       });
-      this.playback = Object.assign(playback, { speed, paused: paused && !finished });
+      this.playback = Object.assign(playback, { speed, paused });
       return playback.run();
     });
   }
 
-  async #replace(
-    before: number | undefined,
-    fill: (pane: Pane, head: number) => Promise<void>,
-  ): Promise<void> {
+  async #startFor(pane: Pane, { offset: before, backwards }: Place) {
+    const bytes = before === undefined || backwards ? pane.screen.stepBytes : CONTEXT_BYTES;
+    while (true) {
+      try {
+        return await this.relay.request("find-offset", { stream: this.info.stream, bytes, before });
+      } catch (error) {
+        const away = error instanceof TrilaneError && error.code === "unreachable";
+        if (!away || pane !== this.#newest) throw error;
+      }
+    }
+  }
+
+  async #replace(place: Place, fill: (pane: Pane, head: number) => Promise<void>): Promise<void> {
     this.#stop();
     const pane = new Pane(this.host, this.view, this.info, () => this.#changed());
     this.#newest = pane;
-    const timer = setTimeout(() => this.#unveil(pane), UNVEIL_MS);
     try {
-      const wanted = { stream: this.info.stream, bytes: pane.screen.stepBytes, before };
-      const { offset, nextOffset } = await this.relay.request("find-offset", wanted);
+      const { offset, nextOffset } = await this.#startFor(pane, place);
       if (pane === this.#newest) await pane.begin(offset);
       if (pane !== this.#newest) return;
+      setTimeout(() => this.#unveil(pane), UNVEIL_MS);
       this.following = this.problem = undefined;
       const filling = fill(pane, nextOffset);
       if (this.following) this.playback = undefined;
@@ -161,18 +188,17 @@ export class Viewer {
     } catch (error) {
       if (pane === this.#newest) this.problem = messageOf(error);
       this.#changed();
-    } finally {
-      clearTimeout(timer);
     }
   }
 
   #unveil(pane: Pane): void {
     if (pane !== this.#newest || pane === this.pane) return;
-    const focused = this.host.contains(document.activeElement);
+    const { activeElement } = document;
+    const focused = this.host.contains(activeElement) || activeElement?.matches("main, body");
     this.pane?.dispose();
     this.pane = pane;
     pane.unveil();
-    if (focused) this.host.querySelector<HTMLElement>("textarea, .rows")?.focus();
+    if (focused) pane.screen.focus();
     this.#changed();
   }
 

@@ -8,7 +8,7 @@ from typing import Final, Self
 import jwt
 import msgspec
 
-from trilane_protocol.claims import ALGORITHM, AUDIENCE, Claims
+from trilane_protocol.claims import ALGORITHM, AUDIENCE, Claims, jwk
 from trilane_protocol.states import Right
 from trilane_store.interface import Store
 from trilane_store.model import Change, Record, Written
@@ -79,9 +79,8 @@ class Keyring:
                 raise Denied(WRONG)
             # Times are compared here, with the store's clock.
             options: jwt.types.Options = {"verify_exp": False, "verify_iat": False}
-            found = jwt.decode(
-                token, self._keys[key_id][0], [ALGORITHM], options, audience=AUDIENCE
-            )
+            key = jwt.PyJWK(jwk(self._keys[key_id][0]))
+            found = jwt.decode(token, key, [ALGORITHM], options, audience=AUDIENCE)
             claims = msgspec.convert(found, Claims)
         except msgspec.ValidationError as error:
             raise Denied("the token's claims are not as they must be") from error

@@ -16,6 +16,7 @@ from trilane_protocol.errors import Code, Refusal
 from trilane_protocol.fields import Payload
 from trilane_protocol.limits import MAX_INTEGER
 from trilane_store.model import SIGNING_KEYS, Record
+from trilane_store.reader import Reader
 from trilane_store.view import View
 
 from ..coordination.tables import Table, milliseconds
@@ -35,13 +36,15 @@ def secret(record: Record, root: str) -> str:
     return hmac.new(KEYS.value(record).seed, root.encode(), "sha256").hexdigest()
 
 
+async def in_use(reader: Reader) -> Record | None:
+    return next(iter([key async for key in reader.scan(KEYS.name) if key.due_at is None]), None)
+
+
 async def current(view: View) -> Record:
     """It is made when it is first needed."""
-    async for key in view.scan(KEYS.name):
-        if key.due_at is None:
-            return key
-    KEYS.put(view, secrets.token_hex(6), Key(secrets.token_bytes(32)))
-    return await current(view)
+    while not (key := await in_use(view)):
+        KEYS.put(view, secrets.token_hex(6), Key(secrets.token_bytes(32)))
+    return key
 
 
 async def signing_key(

@@ -108,7 +108,10 @@ def rotate(grace: float, **where: Any) -> None:
 @click.option("--subject", help="Revoke all that this subject has been given so far.")
 @client_options
 def revoke(which: str | None, subject: str | None, **where: Any) -> None:
-    """End a scoped TOKEN at once, also on live connections. It may be its id, or - for stdin."""
+    """End a scoped TOKEN at once, also on live connections.
+
+    It may also be a shared link, a token's id, or - for stdin.
+    """
     if (which is None) == (subject is None):
         raise click.UsageError("Give either TOKEN or --subject.")
     with connect(**where) as relay:
@@ -117,5 +120,5 @@ def revoke(which: str | None, subject: str | None, **where: Any) -> None:
             return
         which = sys.stdin.read() if which == "-" else which
         relay.tokens.revoke(which)
-        if which.count(".") != 2:
+        if which.count(".") != 2 and "token=" not in which:
             say("that was taken as a token's id")

@@ -8,7 +8,7 @@ from typing import Final
 
 import msgspec
 
-from trilane_protocol.claims import ALGORITHM, AUDIENCE, Claims
+from trilane_protocol.claims import Claims, sign
 from trilane_protocol.errors import Code
 
 from .calls import Caller
@@ -34,18 +34,16 @@ def mint_token(
 
     It has its ``rights`` (read, produce, steer, admin) on the names under its ``prefixes``.
     """
-    import jwt  # Slow to import, and few programs get here.
-
     if not (parts := _KEY.fullmatch(key.strip())):
         raise refusal(Code.INVALID, "that is no signing key; `trilane token key` prints it")
     now = time.time()
     claims = {"sub": subject, "prefixes": _listed(prefixes), "rights": _listed(rights)}
     times = {"iat": round(now, 3), "exp": round(now + ttl, 3), "jti": secrets.token_hex(8)}
     try:
-        msgspec.convert(claims | times, Claims)
+        checked = msgspec.convert(claims | times, Claims)
     except msgspec.ValidationError as error:
         raise refusal(Code.INVALID, f"cannot make that token: {error}") from None
-    return jwt.encode({**claims, **times, "aud": AUDIENCE}, parts[2], ALGORITHM, {"kid": parts[1]})
+    return sign(checked, parts[1], parts[2])
 
 
 class Tokens(Caller):
@@ -63,8 +61,11 @@ class Tokens(Caller):
         return str((await self._call("share", stream=stream, ttl=ttl))["token"])
 
     async def revoke(self, token: str) -> None:
-        """Takes a token, or its id: the claim ``jti``."""
-        if _KEY.fullmatch(token := token.strip()):
+        """Takes a token, a link that has one, or its id: the claim ``jti``."""
+        token = re.sub(r".*[?&#]token=([^&]*).*", r"\1", token.strip())
+        if "://" in token:
+            raise refusal(Code.INVALID, "that link has no token in it")
+        if _KEY.fullmatch(token):
             raise refusal(Code.INVALID, "that is a signing key; `trilane token rotate` ends it")
         id, until = token, None
         if token.count(".") == 2:

@@ -43,6 +43,7 @@ def describe(stream: Stream) -> Payload:
         "createdAt": stream.created_at,
         "updatedAt": stream.updated_at,
         "closed": bool(stream.closed),
+        "erasures": stream.erasures,
         "expiresAt": expiry.deadline(stream),
         "forkedFrom": stream.source,
         "forkOffset": lineage.own_from(stream) if stream.source else None,

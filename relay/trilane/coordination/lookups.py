@@ -129,6 +129,4 @@ class Lookups:
         return sharing.identity(peer.permit, self._store.now)
 
     async def _share(self, peer: Peer, request: browsing.Share) -> Payload:
-        run = partial(sharing.share, request=request, permit=peer.permit, root=self._root)
-        found: Payload = await self._committer.perform(Procedure(run))
-        return found
+        return await sharing.share(self._store, self._committer, request, peer.permit, self._root)

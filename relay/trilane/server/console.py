@@ -23,7 +23,7 @@ _FILES: Final = {
     "/trilane.js": ("trilane.js", _SCRIPT),
     "/trilane.d.ts": ("trilane.d.ts", "text/plain"),
 }
-#: Streams are served from this origin too, but never as scripts or styles: see durable/browsers.py.
+#: Streams come from this origin too, and durable/browsers.py refuses them as scripts and styles.
 _POLICY: Final = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
