@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 import trilane
 from tests.support.clock import Clock
 from tests.support.http import streams_client
+from tests.support.postgres import Postgres
 from tests.support.processes import ServerProcess
 from tests.support.server import LocalServer
 
@@ -48,17 +49,47 @@ async def clock(monkeypatch):
     return Clock(asyncio.get_running_loop(), monkeypatch)
 
 
-@pytest.fixture
-async def server(tmp_path):
-    """A server in the test's own loop."""
-    async with LocalServer(tmp_path / "data") as running:
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as running:
         yield running
 
 
 @pytest.fixture
-def process(tmp_path, monkeypatch):
-    """A real `trilane serve`, which commands and clients find by TRILANE_URL alone."""
-    with ServerProcess(tmp_path / "data") as running:
+def database(postgres):
+    yield (url := postgres.database())
+    postgres.drop(url)
+
+
+def pytest_generate_tests(metafunc):
+    if (
+        "store_url" in metafunc.fixturenames
+        and (metafunc.definition.get_closest_marker("both_stores") or os.environ.get("ALL_PG"))
+        and not metafunc.definition.get_closest_marker("sqlite_only")
+    ):
+        metafunc.parametrize("store_url", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture
+def store_url(request):
+    """For the servers below. A test that is marked `both_stores` runs again on PostgreSQL."""
+    on_postgres = getattr(request, "param", None) == "postgres"
+    return request.getfixturevalue("database") if on_postgres else None
+
+
+@pytest.fixture
+async def server(tmp_path, store_url):
+    """A server in the test's own loop."""
+    async with LocalServer(tmp_path / "data", store=store_url) as running:
+        yield running
+
+
+@pytest.fixture
+def process(tmp_path, monkeypatch, store_url):
+    """A real `trilane serve`, which commands and clients find by the environment."""
+    if store_url:
+        monkeypatch.setenv("TRILANE_TOKEN", "a-token")
+    with ServerProcess(tmp_path / "data", *["--store", store_url] * bool(store_url)) as running:
         monkeypatch.setenv("TRILANE_URL", running.url)
         yield running
 

@@ -44,7 +44,9 @@ class Store(Reader):
     #: Whether other handles, of other processes, may write to it too.
     shared: ClassVar[bool] = False
 
-    def __init__(self) -> None:
+    def __init__(self, place: str) -> None:
+        #: Where it is, fit for a log.
+        self.place = place
         #: Whether opening gave reason to think that writes will fail.
         self.doubtful = False
         #: Set when a write has left work for ``tidy``.

@@ -103,7 +103,7 @@ async def test_a_quiet_stream_has_keepalives_and_its_reader_is_listed(server, ht
         assert [viewer.stream for viewer in await listed(relay.viewers())] == ["s"]
         await clock.advance(60)
         assert [(await anext(events)).name for _ in range(4)] == [":"] * 4
-    await until(lambda: not server.services.hub.is_followed("s"))
+    await until(lambda: not server.services.hub.followed("s"))
 
 
 async def test_a_deletion_ends_the_events_and_coming_back_is_refused(http):
@@ -125,7 +125,7 @@ async def test_a_reader_gets_nothing_once_its_token_is_revoked(server, http, rel
     async with streams_client(server.url, None) as bob:
         query = {"offset": "-1", "live": live, "token": token}
         asking = asyncio.create_task(bob.get("s", params=query))
-        await until(lambda: server.services.hub.is_followed("s"))
+        await until(lambda: server.services.hub.followed("s"))
         await relay.tokens.revoke_subject("bob")
         await http.post("s", content="secret", headers=TEXT)
         answer = await asking
@@ -142,7 +142,7 @@ async def test_a_reader_that_stalls_holds_little_and_loses_nothing(server, http,
         slow.send(
             b"GET /v1/stream/s?offset=-1&live=sse&token=%b HTTP/1.0\r\n\r\n" % server.token.encode()
         )
-        await until(lambda: server.services.hub.is_followed("s"))
+        await until(lambda: server.services.hub.followed("s"))
         await (await server.wire()).fill("s", chunks)
         await http.post("s", headers=CLOSE)
         assert 0 < max(t.get_write_buffer_size() for t in server.roster.admitted) < 200_000
@@ -150,7 +150,7 @@ async def test_a_reader_that_stalls_holds_little_and_loses_nothing(server, http,
             await server.restart()
         if then == "stays":
             await clock.advance(50)
-            assert not server.services.hub.is_followed("s")
+            assert not server.services.hub.followed("s")
         slow.setblocking(False)
         received = bytearray()
         while then == "reads" and (data := await loop.sock_recv(slow, 1 << 20)):

@@ -57,7 +57,7 @@ async def test_a_stream_that_was_followed_has_its_whole_ttl(server, http, clock,
             await clock.advance(1)
             await server.services.committer.settled()
     await (server.crash() if way == "crash" else asyncio.sleep(0, server.drop_clients()))
-    await until(lambda: not server.services.hub.is_followed("s"))
+    await until(lambda: not server.services.hub.followed("s"))
     await clock.advance(58)
     assert await status(server, "s") == "open"
     await clock.advance(12)

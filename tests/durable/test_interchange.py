@@ -206,7 +206,7 @@ async def test_pages_shrink_while_readers_hold_much(server, http, monkeypatch):
 async def test_a_long_poll_is_answered_from_the_ring_or_by_a_deletion_or_a_stop(server, http):
     async def polling():
         task = asyncio.create_task(http.get("s", params={"offset": "now", "live": "long-poll"}))
-        await until(lambda: server.services.hub.is_followed("s"))
+        await until(lambda: server.services.hub.followed("s"))
         return task
 
     await http.put("s", headers=TEXT)
@@ -219,7 +219,7 @@ async def test_a_long_poll_is_answered_from_the_ring_or_by_a_deletion_or_a_stop(
     assert (await poll).status_code == 404
     await http.put("s", headers=TEXT)
     (await polling()).cancel()
-    await until(lambda: not server.services.hub.is_followed("s"))
+    await until(lambda: not server.services.hub.followed("s"))
     poll = await polling()
     await server.restart()
     assert (await poll).status_code == 204

@@ -190,7 +190,7 @@ async def test_requests_with_a_token_count_as_connections_and_are_not_evicted(se
     async with streams_client(server.url, server.token) as http:
         await http.put("s", headers=TEXT)
         poll = asyncio.create_task(http.get("s?offset=now&live=long-poll"))
-        await until(lambda: server.services.hub.is_followed("s"))
+        await until(lambda: server.services.hub.followed("s"))
         refused = await asyncio.gather(*(http.get("s") for _ in range(2)))
         assert {answer.status_code for answer in refused} == {503}
         poll.cancel()

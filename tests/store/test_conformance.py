@@ -1,4 +1,4 @@
-"""What every backend must do. A backend joins by adding a fixture to ``BACKENDS``."""
+"""What every backend must do."""
 
 import json
 import random
@@ -16,6 +16,7 @@ from trilane_protocol.states import Lifecycle, Status
 from trilane_store import rules
 from trilane_store.cursors import cursor_key
 from trilane_store.operations import Procedure, PutRecord
+from trilane_store.postgres import PostgresStore
 from trilane_store.sqlite import SQLiteStore
 
 
@@ -38,12 +39,29 @@ class SQLiteBackend:
         return self.store
 
 
-BACKENDS = {"sqlite": SQLiteBackend}
+class PostgresBackend:
+    def __init__(self, url):
+        self.time = StoreTime()
+        self.store = None
+        self._url = url
+
+    async def open(self):
+        return await PostgresStore.open(self._url, self.time)
+
+    async def reopen(self, killed=False):
+        """Closing writes nothing, so it is no different from being killed."""
+        if self.store:
+            await self.store.close()
+        self.store = await self.open()
+        return self.store
 
 
-@pytest.fixture(params=BACKENDS)
-async def backend(request, tmp_path):
-    backend = BACKENDS[request.param](tmp_path / "data")
+pytestmark = pytest.mark.both_stores
+
+
+@pytest.fixture
+async def backend(store_url, tmp_path):
+    backend = PostgresBackend(store_url) if store_url else SQLiteBackend(tmp_path / "data")
     await backend.reopen()
     yield backend
     await backend.store.close()

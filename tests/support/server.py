@@ -78,9 +78,11 @@ class LocalServer:
     async def crash(self):
         """Come back with the files as they are now, as if nothing had been closed."""
         await self.services.committer.settled()
+        if self.settings.store:
+            return await self.restart()
         copy = self.settings.data.with_name(self.settings.data.name + "x")
         shutil.copytree(self.settings.data, copy)
-        await self.restart(data=copy)
+        return await self.restart(data=copy)
 
     async def commit(self, operation):
         return await commit(self.services.committer, operation)

@@ -35,6 +35,7 @@ class Keyring:
         #: By id, each key with the end of its grace.
         self._keys: dict[str, tuple[str, int | None]] = {}
         self._revoked: dict[str, int] = {}
+        self._loading: list[Written] | None = None
         #: By whom to tell that it has ended, each permit that is in use.
         self._live: dict[Callable[[str], None], tuple[Permit, asyncio.TimerHandle]] = {}
         # Over HTTP a token comes with every request.
@@ -44,14 +45,26 @@ class Keyring:
     @classmethod
     async def load(cls, store: Store, root: str) -> Self:
         keyring = cls(store, root)
+        # What another node writes meanwhile may be newer than a page, and so must come after it.
+        meanwhile: list[Written] = []
+        keyring._loading = meanwhile
         for collection in (KEYS.name, REVOKED.name):
             async for record in store.scan(collection):
-                keyring._committed((), {collection: {record.id: record}})
+                keyring._take({collection: {record.id: record}})
+        keyring._loading = None
+        for written in meanwhile:
+            keyring._take(written)
         return keyring
 
     def _committed(self, _: Collection[Change], written: Written) -> None:
         if KEYS.name not in written and REVOKED.name not in written:
             return
+        if self._loading is None:
+            self._take(written)
+        else:
+            self._loading.append(written)
+
+    def _take(self, written: Written) -> None:
         self._decoded.cache_clear()
         record: Record | None
         for id, record in written.get(KEYS.name, {}).items():

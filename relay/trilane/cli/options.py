@@ -1,6 +1,7 @@
 """The options that commands share."""
 
 import contextlib
+import importlib.util
 import json
 import logging
 import math
@@ -102,6 +103,29 @@ def data_option(meaning: str) -> Callable[[F], F]:
         default=local.default_data,
         show_default="trilane in your user data folder",
         envvar="TRILANE_DATA",
+        show_envvar=True,
+        help=meaning,
+    )
+
+
+def _store(context: click.Context, param: click.Parameter, url: str | None) -> str | None:
+    """The URL is not repeated, since it may hold a password."""
+    if url is None:
+        return None
+    if not (url := url.strip()).startswith(("postgresql://", "postgres://")):
+        raise click.BadParameter("it must begin with postgresql://. For SQLite, use --data.")
+    if not importlib.util.find_spec("asyncpg"):
+        raise click.ClickException("PostgreSQL needs an extra: pip install 'trilane[postgres]'")
+    return url
+
+
+def store_option(meaning: str, required: bool = False) -> Callable[[F], F]:
+    return click.option(
+        "--store",
+        metavar="URL",
+        required=required,
+        callback=_store,
+        envvar="TRILANE_STORE",
         show_envvar=True,
         help=meaning,
     )

@@ -41,6 +41,7 @@ _COMMANDS: Final = {
     "export": "exporting",
     "import": "importing",
     **dict.fromkeys(("backup", "restore", "check", "salvage"), "upkeep"),
+    **dict.fromkeys(("migrate", "renew-epochs"), "moving"),
 }
 
 
@@ -52,7 +53,8 @@ class _Program(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         module = importlib.import_module(f".{_COMMANDS[cmd_name]}", __package__)
-        command: click.Command = getattr(module, cmd_name + "_" * keyword.iskeyword(cmd_name))
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(module, name + "_" * keyword.iskeyword(name))
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -11,7 +11,7 @@ import click
 from trilane_protocol.limits import DEFAULT_PORT
 
 from .. import local
-from .options import Seconds, data_option
+from .options import Seconds, data_option, store_option
 
 
 class _Networks(click.ParamType[tuple[IPv4Network | IPv6Network, ...]]):
@@ -53,6 +53,7 @@ class _Origins(click.ParamType[frozenset[str]]):
     help="The port for WebSocket and HTTP. 0 takes a free one.",
 )
 @data_option("The folder for transcripts and the token.")
+@store_option("Keep everything in this PostgreSQL database instead, which nodes can share.")
 @click.option(
     "--keepalive",
     type=Seconds(),

@@ -31,7 +31,7 @@ _GIVEN: Final = click.core.ParameterSource.COMMANDLINE
 
 
 @contextmanager
-def _working() -> Iterator[Callable[[str, int, int], None]]:
+def working() -> Iterator[Callable[[str, int, int], None]]:
     from trilane_store.errors import StoreError
 
     try:
@@ -45,9 +45,12 @@ def _working() -> Iterator[Callable[[str, int, int], None]]:
         raise click.ClickException(f"cannot write the copy: {error.strerror}") from error
 
 
-def _contents(report: Report) -> str:
-    counts = {"stream": report.streams, "chunk": report.chunks, "record": report.records}
+def counted(**counts: int) -> str:
     return ", ".join(f"{n:,} {word}{'' if n == 1 else 's'}" for word, n in counts.items())
+
+
+def _contents(report: Report) -> str:
+    return counted(stream=report.streams, chunk=report.chunks, record=report.records)
 
 
 def _list_faults(report: Report) -> None:
@@ -94,13 +97,13 @@ def backup(file: Path, url: str | None, data: Path | None) -> None:
     if file == _DASH:
         if data or os.isatty(STDOUT):
             raise click.UsageError("- is for sending a server's backup to a file or a pipe.")
-        with _working() as progress:
+        with working() as progress:
             for part in _download(url, progress):
                 write_all(STDOUT, part)
         return
     if not (data or url or os.environ.get("TRILANE_URL")) and os.environ.get("TRILANE_DATA"):
         data = Place(file_okay=False).convert(os.environ["TRILANE_DATA"], None, None)
-    with _working() as progress:
+    with working() as progress:
         with backups.new_backup(file) as draft:
             if data:
                 backups.copy_folder(data, draft, progress)
@@ -122,7 +125,7 @@ def restore(file: BinaryIO, data: Path) -> None:
     """
     from trilane_store.sqlite import backups
 
-    with _working() as progress:
+    with working() as progress:
         parts = iter(partial(file.read, _PART_BYTES), b"")
         report = backups.restore(file.name, parts, data, progress)
     say(f"restored into {data}: {_contents(report)}")
@@ -140,7 +143,7 @@ def check(file: Path | None, data: Path) -> None:
 
     if file and click.get_current_context().get_parameter_source("data") is _GIVEN:
         raise click.UsageError("Give FILE or --data, not both.")
-    with _working() as progress:
+    with working() as progress:
         report = audit.audit(file or data, progress)
     _judge(report, file or data)
 
@@ -155,7 +158,7 @@ def salvage(source: Path, data: Path) -> None:
     """
     from trilane_store.sqlite.salvage import salvage
 
-    with _working() as progress:
+    with working() as progress:
         report = salvage(source, data, progress)
     _list_faults(report)
     say(f"saved into {data}: {_contents(report)}")

@@ -1,15 +1,18 @@
 """Giving up on producers that have been gone for the grace time."""
 
 import asyncio
+import contextlib
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from itertools import islice, takewhile
 from typing import Final
 
+from trilane_protocol.errors import Refusal
 from trilane_protocol.states import Status
 from trilane_store import rules
 from trilane_store.committer import Committer
+from trilane_store.errors import StoreError
 from trilane_store.interface import Store
 from trilane_store.model import Stream
 from trilane_store.operations import Procedure
@@ -18,11 +21,17 @@ from trilane_store.view import View
 from .background import Background, persistently
 
 _STEP: Final = 32
+_PATROL_STEP: Final = 512
+_LONGEST_PATROL_SECONDS: Final = 10.0
 
 
 def _has_writer(stream: Stream) -> bool:
     """A producer or an import. One that only commits write has nobody to miss."""
     return stream.incarnation >= 0 or stream.key is not None
+
+
+async def _nowhere(names: Sequence[str]) -> set[str]:
+    return set()
 
 
 class Absences:
@@ -42,7 +51,9 @@ class Absences:
         #: By stream, when its grace ends, soonest first.
         self._deadlines: OrderedDict[str, float] = OrderedDict()
         self._some = asyncio.Event()
-        background.start(self._after_start())
+        #: Of some streams, those for which another node has the producer, or waits for it.
+        self.elsewhere: Callable[[Sequence[str]], Awaitable[set[str]]] = _nowhere
+        background.start(self._patrol() if store.shared else self._after_start())
         background.start(self._run())
 
     def begin(self, name: str) -> None:
@@ -66,24 +77,48 @@ class Absences:
                 del deadlines[name]
             await self._give_up(due)
 
+    def is_missed(self, name: str) -> bool:
+        return not self._attended(name) and name not in self._deadlines
+
+    async def _open(self, step: int) -> AsyncIterator[list[str]]:
+        """The streams that should have a writer, a page at a time."""
+        read, after = partial(self._store.streams, "", limit=step, status=Status.OPEN), ""
+        while streams := await persistently(partial(read, after)):
+            yield [stream.name for stream in streams if _has_writer(stream)]
+            after = streams[-1].name
+
     async def _after_start(self) -> None:
         """The producers that were there before the server stopped get the whole grace again."""
         await asyncio.sleep(self._grace)
-        read, after = partial(self._store.streams, "", limit=_STEP, status=Status.OPEN), ""
-        while streams := await persistently(partial(read, after)):
-            await self._give_up([stream.name for stream in streams if _has_writer(stream)])
-            after = streams[-1].name
+        async for names in self._open(_STEP):
+            await self._give_up(names)
+
+    async def _patrol(self) -> None:
+        """A node that dies leaves its producers to be missed by the others."""
+        while True:
+            await asyncio.sleep(min(self._grace / 4, _LONGEST_PATROL_SECONDS))
+            async for names in self._open(_PATROL_STEP):
+                with contextlib.suppress(StoreError):
+                    for name in await self._missed_everywhere(names):
+                        self.begin(name)
+
+    async def _missed_everywhere(self, names: Sequence[str]) -> list[str]:
+        missed = list(filter(self.is_missed, names))
+        elsewhere = await self.elsewhere(missed) if missed else ()
+        return [name for name in missed if name not in elsewhere and self.is_missed(name)]
 
     async def _give_up(self, names: Sequence[str]) -> None:
-        def is_missed(name: str) -> bool:
-            return not self._attended(name) and name not in self._deadlines
-
         async def abandon(view: View) -> None:
-            for name in filter(is_missed, names):
+            for name in filter(self.is_missed, names):
                 stream = await view.stream(name)
                 if stream.status is Status.OPEN and _has_writer(stream):
                     status = Status.ABANDONED if stream.cancel_at is None else Status.CANCELLED
                     view.move(stream, rules.close(stream, status, view.now))
 
-        if any(map(is_missed, names)):
-            await persistently(partial(self._committer.perform, Procedure(abandon, names)))
+        try:
+            if names := await self._missed_everywhere(names):
+                await self._committer.perform(Procedure(abandon, names))
+        except (StoreError, Refusal):
+            # Nor could their producers have come back, so they get another grace.
+            for name in filter(self.is_missed, names):
+                self.begin(name)

@@ -61,8 +61,10 @@ class Lookups:
             c.GetCursor: _plain(partial(cursors.get, store)),
             c.ListLeases: _narrowed(partial(leases.listing, store)),
             c.ListMessages: _narrowed(partial(messages.listing, store)),
-            c.ListAgents: _plain(register.agents),
-            c.ListViewers: register.viewers,
+            **dict.fromkeys(
+                (c.ListAgents, c.ListViewers),
+                lambda peer, one: register.listing(one, peer.permit.within(one.prefix)),
+            ),
             c.GetBlobPart: self._get_blob_part,
             c.FinishBlob: self._finish_blob,
             browsing.WhoAmI: self._identity,
@@ -123,6 +125,7 @@ class Lookups:
         run = keys.revoke if isinstance(request, admin.Revoke) else keys.signing_key
         procedure = Procedure(partial(run, request=request, root=self._root))
         found: Payload = await self._committer.perform(procedure)
+        await self._store.ask_others()  # So that it holds on whichever node is asked next.
         return found
 
     async def _identity(self, peer: Peer, _: browsing.WhoAmI) -> Payload:

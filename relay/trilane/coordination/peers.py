@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import secrets
 import time
 from typing import TYPE_CHECKING, Final
 
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from .waiting import Waiter
     from .watches import Watch
 
-_numbers: Final = itertools.count()
+#: All have as many digits, and those of two nodes do not meet.
+_numbers: Final = itertools.count(10**18 + secrets.randbits(59))
 
 
 class Peer:

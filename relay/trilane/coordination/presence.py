@@ -4,7 +4,7 @@ import asyncio
 import heapq
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Final, TypeVar
@@ -22,6 +22,7 @@ from .peers import Peer
 T = TypeVar("T")
 
 MAX_INSTANCES: Final = 1000
+POSITION: Final = "position"
 _STREAMS_SHOWN: Final = 100
 
 
@@ -35,7 +36,10 @@ class _Agent:
 
 
 async def _page(
-    key: str, items: Mapping[str, T], describe: Callable[[str, T], Payload], request: commands.Paged
+    items: Mapping[str, T],
+    describe: Callable[[str, T], Payload],
+    request: commands.Paged,
+    positions: bool,
 ) -> Payload:
     names = sorted(name for name in items if name.startswith(request.prefix))
 
@@ -44,13 +48,39 @@ async def _page(
         return [(name, items[name]) for name in names[start : start + count]]
 
     async def entry(item: tuple[str, T]) -> tuple[str, Payload, int]:
-        found = describe(*item)
+        found = describe(*item) | ({POSITION: item[0]} if positions else {})
         return item[0], found, len(jsontext.dumps(found))
 
-    found = await page(key, read, entry, request.after, request.limit)
+    found = await page(request.reply, read, entry, request.after, request.limit)
     if not found["more"]:
         del found["after"]
     return found
+
+
+def _agent(name: str, agent: _Agent) -> Payload:
+    return {
+        "instance": name.partition("\n")[0],
+        "identity": agent.peer.identity,
+        "address": agent.peer.address,
+        "connected": not agent.peer.gone,
+        "lastSeen": int(1000 * agent.peer.seen),
+        "registeredAt": int(1000 * agent.since),
+        "chunks": agent.peer.chunks,
+        "capability": jsontext.loads(agent.capability),
+        "streams": list(islice(agent.peer.holds, _STREAMS_SHOWN)),
+    }
+
+
+def _viewer(_: str, viewer: tuple[Peer, Subscription]) -> Payload:
+    peer, subscription = viewer
+    return {
+        "stream": subscription.feed.stream.name,
+        "identity": peer.identity,
+        "address": peer.address,
+        "lane": Lane(subscription.lane).name.lower(),
+        "offset": subscription.offset,
+        "lag": subscription.lag,
+    }
 
 
 class Register:
@@ -95,42 +125,20 @@ class Register:
             agent = self._agents[name]
             agent.expiry = agent.expiry or call_later(self._grace, self._forget, name)
 
-    async def agents(self, request: commands.ListAgents) -> Payload:
-        def describe(name: str, agent: _Agent) -> Payload:
-            return {
-                "instance": name.partition("\n")[0],
-                "identity": agent.peer.identity,
-                "address": agent.peer.address,
-                "connected": not agent.peer.gone,
-                "lastSeen": int(1000 * agent.peer.seen),
-                "registeredAt": int(1000 * agent.since),
-                "chunks": agent.peer.chunks,
-                "capability": jsontext.loads(agent.capability),
-                "streams": list(islice(agent.peer.holds, _STREAMS_SHOWN)),
-            }
-
-        return await _page("agents", self._agents, describe, request)
-
-    async def viewers(self, caller: Peer, request: commands.ListViewers) -> Payload:
-        def describe(_: str, viewer: tuple[Peer, Subscription]) -> Payload:
-            peer, subscription = viewer
-            return {
-                "stream": subscription.feed.stream.name,
-                "identity": peer.identity,
-                "address": peer.address,
-                "lane": Lane(subscription.lane).name.lower(),
-                "offset": subscription.offset,
-                "lag": subscription.lag,
-            }
-
-        prefixes = tuple(caller.permit.within(request.prefix))
+    async def listing(
+        self, request: commands.Paged, prefixes: Sequence[str], positions: bool = False
+    ) -> Payload:
+        """Of agents or of viewers. With ``positions``, it can be merged with other nodes' pages."""
+        if not isinstance(request, commands.ListViewers):
+            return await _page(self._agents, _agent, request, positions)
+        covered = tuple(prefixes)
         viewers = {
             f"{name}\n{peer.number}": (peer, subscription)
             for peer in self.peers
             for name, subscription in peer.consumer.subscriptions.items()
-            if name.startswith(prefixes)
+            if name.startswith(covered)
         }
         if request.slowest:
             slowest = heapq.nlargest(request.limit, viewers.values(), key=lambda one: one[1].lag)
-            return {"viewers": [describe("", viewer) for viewer in slowest], "more": False}
-        return await _page("viewers", viewers, describe, request)
+            return {"viewers": [_viewer("", viewer) for viewer in slowest], "more": False}
+        return await _page(viewers, _viewer, request, positions)

@@ -52,7 +52,7 @@ class Producers:
         self._background = background
         self._holds: dict[str, list[Hold]] = {}
         self._by_inbox: dict[str, list[Hold]] = {}
-        self._absences = Absences(store, committer, background, grace, self._holds.__contains__)
+        self.absences = Absences(store, committer, background, grace, self._holds.__contains__)
 
     def attach(self, peer: Peer, stream: Stream, id: RequestId, opened: bool = False) -> None:
         """The peer has opened the stream or written to it, and so left it in this state."""
@@ -70,7 +70,7 @@ class Producers:
                 self._drop(other)
         self._holds.setdefault(stream.name, []).append(hold)
         peer.holds[stream.name] = hold
-        self._absences.end(stream.name)
+        self.absences.end(stream.name)
         if peer.gone:
             self.leave(peer)
         elif opened and stream.takes_input:
@@ -86,7 +86,7 @@ class Producers:
         for hold in list(peer.holds.values()):
             self._drop(hold)
             if hold.name not in self._holds:
-                self._absences.begin(hold.name)
+                self.absences.begin(hold.name)
 
     def _replace(self, hold: Hold, stream: Stream) -> None:
         """One that waits for input would otherwise never find out."""
@@ -108,7 +108,7 @@ class Producers:
 
     def revised(self, stream: Stream) -> None:
         if stream.status is not Status.OPEN:
-            self._absences.end(stream.name)
+            self.absences.end(stream.name)
         for hold in list(self._holds.get(stream.name, ())):
             if hold.attempt > (stream.id, stream.incarnation) and stream.epoch is not None:
                 continue

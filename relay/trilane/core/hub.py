@@ -74,6 +74,8 @@ class Hub:
         feed = self._arrive(name)
         try:
             await self._loaded(feed)
+            # Its consumer may come from a node that has shown it more.
+            await self._store.catch_up()
             if consumer.closed:
                 return
             consumer.unsubscribe(name)
@@ -105,7 +107,7 @@ class Hub:
             self._left(feed)
 
     async def stream(self, name: str) -> Stream:
-        feed = self._feeds.get(name)
+        feed = None if self._store.shared else self._feeds.get(name)
         return feed.stream if feed and feed.early is None else await self._store.stream(name)
 
     async def read(self, stream: Stream, offset: int, size: int) -> list[Batch]:
@@ -119,8 +121,9 @@ class Hub:
             counts.from_store += batches[-1].end - offset
         return batches
 
-    def is_followed(self, name: str) -> bool:
-        return name in self._feeds and self._feeds[name].followed
+    def followed(self, name: str) -> Stream | None:
+        feed = self._feeds.get(name)
+        return feed.stream if feed and feed.followed else None
 
     def _arrive(self, name: str) -> Feed:
         feed = self._feeds.get(name)

@@ -20,6 +20,7 @@ from trilane_store.sqlite import SQLiteStore
 
 from .. import local
 from ..access.keyring import Keyring
+from ..cluster import Cluster
 from ..coordination.coordinator import Coordinator
 from ..core.hub import Hub
 from . import auth
@@ -89,6 +90,14 @@ def _listen(settings: Settings) -> socket.socket:
     return listener
 
 
+async def _open(settings: Settings) -> Store:
+    if settings.store is None:
+        return await SQLiteStore.open(settings.data)
+    from trilane_store.postgres import PostgresStore  # It needs an extra.
+
+    return await PostgresStore.open(settings.store)
+
+
 async def _sweep(hub: Hub) -> None:
     while True:
         await asyncio.sleep(_SWEEP_SECONDS)
@@ -103,9 +112,16 @@ async def _services(
         committer = Committer(store, metrics.commit_seconds.observe)
         hub = Hub(store, settings.bounds)
         coordinator = Coordinator(
-            store, committer, root, settings.abandon_after, settings.ephemeral_for, hub.is_followed
+            store,
+            committer,
+            root,
+            settings.abandon_after,
+            settings.ephemeral_for,
+            lambda name: bool(hub.followed(name)),
         )
         hub.on_follow = coordinator.expiry.follow
+        if store.shared:
+            Cluster(store, hub, coordinator)
         services = Services(store, committer, hub, coordinator)
         stack.push_async_callback(services.hub.close)
         stack.push_async_callback(services.committer.close)
@@ -127,11 +143,14 @@ async def serve(settings: Settings) -> AsyncIterator[Server]:
     """
     if settings.token is not None and not local.is_token(settings.token):
         raise StartupError(f"TRILANE_TOKEN cannot be used: {local.TOKEN_RULE}")
+    if settings.store and settings.token is None and not settings.no_auth:
+        example = "as `openssl rand -hex 24` makes one"
+        raise StartupError(f"with --store, give every node the same TRILANE_TOKEN, {example}")
     with _listen(settings) as listener:
         host, port = listener.getsockname()[:2]
         metrics, roster = Metrics(), Roster(settings.max_connections)
         async with contextlib.AsyncExitStack() as stack:
-            store = await SQLiteStore.open(settings.data)
+            store = await _open(settings)
             stack.push_async_callback(store.close)
             token, token_file = None if settings.no_auth else settings.token, None
             if token is None and not settings.no_auth:

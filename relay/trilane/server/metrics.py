@@ -64,7 +64,7 @@ class _Parts(Collector):
         self._services = services
         self._roster = roster
         self._chunks = self._bytes = 0
-        services.store.watch(self._committed)
+        services.store.watch(self._committed, only_own=True)
 
     def _committed(self, changes: Collection[Change], written: object) -> None:
         for change in changes:

@@ -8,6 +8,7 @@ import os
 import resource
 import signal
 import sys
+from dataclasses import replace
 
 import uvloop
 
@@ -58,12 +59,19 @@ async def _run(settings: Settings, on_terminal: bool) -> None:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, local.STOP_SIGNALS)
-    async with serve(settings) as server:
-        # If the committer dies of a fault of ours, crash with it rather than stop acking.
-        server.services.committer.task.add_done_callback(lambda _: stop.set())
-        _announce(server, settings, on_terminal)
-        await stop.wait()
-        log.info("stopping")
+    while not stop.is_set():
+        async with serve(settings) as server:
+            # If the committer dies of a fault of ours, crash with it rather than stop acking.
+            ends = [asyncio.create_task(one.wait()) for one in (stop, server.services.store.lost)]
+            _announce(server, settings, on_terminal)
+            await asyncio.wait(
+                [*ends, server.services.committer.task], return_when=asyncio.FIRST_COMPLETED
+            )
+            for end in ends:
+                end.cancel()
+            log.info("stopping" if stop.is_set() else "closing all connections")
+        # All that it had in memory may be stale. Clients come back, as after any restart.
+        settings = replace(settings, port=int(server.url.rpartition(":")[2]))
     # The loop's handlers are about to go, and a second signal would then change the exit code.
     for number in local.STOP_SIGNALS:
         asyncio.get_running_loop().remove_signal_handler(number)
@@ -71,7 +79,7 @@ async def _run(settings: Settings, on_terminal: bool) -> None:
 
 
 def _announce(server: Server, settings: Settings, on_terminal: bool) -> None:
-    log.info("listening on %s, with data in %s", server.url, settings.data.absolute())
+    log.info("listening on %s, with data in %s", server.url, server.services.store.place)
     if (limit := server.roster.limit) < settings.max_connections:
         log.info("there are file descriptors for %d connections; `ulimit -n` allows more", limit)
     if server.token is None:

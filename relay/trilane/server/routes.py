@@ -120,7 +120,8 @@ class Routes:
                     snapshot = await stack.enter_async_context(self._services.store.snapshot())
                 except StoreError as error:
                     advice = "try again, or run `trilane backup --data` beside the server"
-                    await _line(f"{error}; {advice}", HTTPStatus.CONFLICT)(scope, receive, send)
+                    text = str(error) if self._services.store.shared else f"{error}; {advice}"
+                    await _line(text, HTTPStatus.CONFLICT)(scope, receive, send)
                     return
                 self._roster.admit(request.state.connection.transport, past_limit=True)
                 client = self._client(request)

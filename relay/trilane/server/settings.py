@@ -16,6 +16,8 @@ class StartupError(Exception):
 @dataclass(frozen=True)
 class Settings:
     data: Path
+    #: The URL of a PostgreSQL database, which takes the place of the data folder.
+    store: str | None = field(default=None, repr=False)
     host: str = "127.0.0.1"
     port: int = DEFAULT_PORT
     #: Without one, the token in the data folder is used, and made if need be.

@@ -74,6 +74,7 @@ class SQLiteStore(SegmentedStore, RecordReader):
     def __init__(
         self,
         resources: AsyncExitStack,
+        data: Path,
         lock: Lock,
         file: StillFile,
         committed: Committed,
@@ -85,7 +86,7 @@ class SQLiteStore(SegmentedStore, RecordReader):
         clock: Callable[[], int],
     ) -> None:
         """Use ``open``."""
-        SegmentedStore.__init__(self)
+        SegmentedStore.__init__(self, str(data.absolute()))
         self._reader = Readings(reader)
         resources.push_async_callback(self._reader.close)
         RecordReader.__init__(self, self._reader.query)
@@ -147,7 +148,7 @@ class SQLiteStore(SegmentedStore, RecordReader):
                 known,
                 layout,
             )
-            store = cls(resources.pop_all(), *parts, last_id, clock)
+            store = cls(resources.pop_all(), path.parent, *parts, last_id, clock)
             store.doubtful = shutil.disk_usage(path).free < MAX_JOURNAL_BYTES
             return store
 

@@ -1,0 +1,73 @@
+"""A real PostgreSQL server of the tests' own, on loopback."""
+
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+#: Debian keeps the server's programs off the PATH.
+_PLACES = os.pathsep.join(
+    [*map(str, Path("/usr/lib/postgresql").glob("*/bin")), os.defpath, os.environ.get("PATH", "")]
+)
+
+
+class Postgres:
+    def __init__(self):
+        if not (found := shutil.which("initdb", path=_PLACES)):
+            pytest.skip("not installed: postgresql")
+        self._programs = Path(found).resolve().parent
+        # It refuses to run as root, and its own user cannot enter a test's folder.
+        self._user = {"user": "postgres"} if os.getuid() == 0 else {}
+        self.folder = Path(tempfile.mkdtemp(prefix="trilane-postgres-", dir="/tmp"))
+        if self._user:
+            shutil.chown(self.folder, "postgres")
+        self._names = (f"store{number}" for number in itertools.count())
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+
+    def __enter__(self):
+        self.call("initdb", "--no-sync", "-Uadmin", "-EUTF8", "--no-locale", "-Atrust", "-Ddata")
+        self.start()
+        self.sql("CREATE ROLE relay LOGIN")
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def call(self, program, *arguments, **options):
+        command = [self._programs / program, *arguments]
+        done = subprocess.run(
+            command, cwd=self.folder, capture_output=True, text=True, **self._user, **options
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k ''"
+        self.call("pg_ctl", "start", "-Ddata", "-llog", "-o", options)
+
+    def stop(self):
+        """As in a crash: it has to recover from its log."""
+        if (self.folder / "data/postmaster.pid").exists():
+            self.call("pg_ctl", "stop", "-Ddata", "-mimmediate")
+
+    def url(self, database, user="relay"):
+        return f"postgresql://{user}@127.0.0.1:{self.port}/{database}"
+
+    def sql(self, text, url=None):
+        url = url or self.url("postgres", "admin")
+        return self.call("psql", "-XAtq", "-vON_ERROR_STOP=1", url, input=text)
+
+    def database(self):
+        """The URL of a new one, for an owner with no other privilege."""
+        self.sql(f"CREATE DATABASE {(name := next(self._names))} OWNER relay")
+        return self.url(name)
+
+    def drop(self, url):
+        self.sql(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
