@@ -18,16 +18,15 @@ from tqdm import tqdm
 from trilane import TrilaneError
 
 from . import machine, paced, report, soak, texts
-from .console import Browsed
 from .meter import Figures
 from .runner import run_once, supervised
 from .sockets import BenchError
 from .systems.reference import Reference
 from .systems.trilane import Trilane
-from .workloads import CONSOLE, HTTP, MAIN, PEERS, WORKLOADS
+from .workloads import CONSOLE, HTTP, MAIN, NODES, PEERS, WORKLOADS
 
 _NAMES = [workload.name for workload in WORKLOADS]
-_GROUPS = {"all": WORKLOADS, "http": HTTP, "console": CONSOLE}
+_GROUPS = {"all": WORKLOADS, "http": HTTP, "console": CONSOLE, "nodes": NODES}
 _PEERS = (*PEERS, Reference)
 #: Of the text that the generator holds, to send and to compare with.
 _MAX_TEXT_BYTES = 2 << 30
@@ -56,7 +55,8 @@ def main() -> None:
 @main.command(
     epilog=f"By default: {', '.join(_NAMES[: len(MAIN)])}. "
     f"With `all`, or by name, also: {', '.join(_NAMES[len(MAIN) :])}. "
-    "`http` stands for those of the Durable Streams protocol, and `console` for those in a browser."
+    "`http` stands for those of the Durable Streams protocol, `console` for those in a browser, "
+    "and `nodes` for those on PostgreSQL."
 )
 @click.argument("names", nargs=-1, type=click.Choice([*_NAMES, *_GROUPS]), metavar="[WORKLOAD]...")
 @click.option(
@@ -104,9 +104,10 @@ def suite(names: tuple[str, ...], runs: int, scale: float, peers: bool, out: Pat
         click.echo(line, err=True)
     grouped = [w for name in names for w in _GROUPS.get(name, ())]
     chosen = [w for w in WORKLOADS if w.name in names or w in grouped] or MAIN
-    if not Browsed.path() and any(workload in CONSOLE for workload in chosen):
-        click.echo("The console was left out: install chromium.", err=True)
-        chosen = [workload for workload in chosen if workload not in CONSOLE]
+    for group, program in ((CONSOLE, "chromium"), (NODES, "postgresql")):
+        if any(workload in group for workload in chosen) and not group[0].systems[0].path():
+            click.echo(f"Some workloads were left out: install {program}.", err=True)
+            chosen = [workload for workload in chosen if workload not in group]
     # Systems alternate, so that a noisy minute does not fall on one of them alone.
     jobs = [(w, s) for w in chosen for _ in range(runs) for s in w.systems if s not in left_out]
     results = {}

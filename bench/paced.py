@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from . import machine, texts
 from .meter import Figures, Meter, percentiles
+from .systems.nodes import Nodes
 from .systems.system import System
 from .systems.trilane import Trilane
 
@@ -157,3 +158,11 @@ async def fleet(system: System, scale: float) -> Figures:
     at_rest = sum(file.stat().st_size for file in system.data.rglob("*") if file.is_file())
     count = figures["chunks"]
     return figures | {"written": written / count, "at_rest": at_rest / (count * load.size)}
+
+
+async def fleet_on_nodes(system: Nodes, scale: float) -> Figures:
+    """Half the usual fleet, since two nodes and a database share the machine. Both nodes write."""
+    system.spread = True
+    before = system.database_seconds()
+    figures = await run(system, Fleet(250, 250, seconds=40 * scale))
+    return figures | {"database": figures["chunks"] / (system.database_seconds() - before + 0.01)}

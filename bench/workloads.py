@@ -20,6 +20,7 @@ from . import (
 from .http_streams import BINARY, JSON, TEXT
 from .meter import Figures
 from .systems.nats import Nats
+from .systems.nodes import Nodes
 from .systems.redis import Redis
 from .systems.reference import Reference
 from .systems.system import System
@@ -199,6 +200,33 @@ CONSOLE = [
         for view in ("terminal", "text")
     ),
 ]
+NODES = [
+    Workload("nodes-firehose", _HOSE, [_rate(times(2, Redis))], (Nodes, Redis)),
+    Workload("nodes-fan-out", _FAN_OUT, [_rate(times(2, Redis), "deliveries/s")], (Nodes, Redis)),
+    Workload("nodes-replay", _REPLAY, [_rate(times(2, Redis))], (Nodes, Redis)),
+    Workload(
+        "nodes-lone-token",
+        paced.lone,
+        [Figure("p50", "ms at p50"), Figure("p99", "ms at p99", at_most(10))],
+        (Nodes,),
+    ),
+    Workload(
+        "nodes-fleet",
+        paced.fleet_on_nodes,
+        [
+            _per_cpu(None),
+            _rate(None, "chunks per CPU second of the database", "database"),
+            Figure("p99", "ms at p99"),
+        ],
+        (Nodes,),
+    ),
+    Workload(
+        "nodes-claim-and-ack",
+        partial(queues.claim_and_ack, count=5000, limit=1),
+        [_rate(times(2, Redis), "messages/s")],
+        (Nodes, Redis),
+    ),
+]
 WORKLOADS = [
     *MAIN,
     _firehose("5B", 1_000_000, 5, "source"),
@@ -295,5 +323,6 @@ WORKLOADS = [
         [_rate(None, f"MB/s through `{c}`", f"{c}_rate") for c in ("pipe", "run", "tail")],
     ),
     *CONSOLE,
+    *NODES,
     *HTTP,
 ]

@@ -7,7 +7,7 @@ COPY . /source
 # Bytecode is tied to no timestamp, because some builders rewrite those.
 RUN python3 -m venv /opt/trilane \
  && /opt/trilane/bin/pip install --no-cache-dir --no-compile \
-      --constraint /source/constraints.txt /source \
+      --constraint /source/constraints.txt "/source[postgres]" \
  && /opt/trilane/bin/pip uninstall --yes pip setuptools \
  && /opt/trilane/bin/python -m compileall -q -f --invalidation-mode unchecked-hash /opt/trilane/lib
 

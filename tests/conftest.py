@@ -5,9 +5,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import trilane
+from bench.postgres import Postgres
 from tests.support.clock import Clock
 from tests.support.http import streams_client
-from tests.support.postgres import Postgres
 from tests.support.processes import ServerProcess
 from tests.support.server import LocalServer
 
@@ -51,22 +51,28 @@ async def clock(monkeypatch):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as running:
+    """No test cuts its machine's power, and creating tables is much quicker without fsync."""
+    if not Postgres.programs():
+        pytest.skip("not installed: postgresql")
+    with Postgres("-c fsync=off") as running:
+        running.own = running.database()
         yield running
 
 
 @pytest.fixture
 def database(postgres):
-    yield (url := postgres.database())
-    postgres.drop(url)
+    """The URL of an empty one."""
+    others = "pg_stat_activity WHERE usename = user AND pid <> pg_backend_pid()"
+    script = (
+        f"SELECT pg_terminate_backend(pid) FROM {others}; DROP SCHEMA IF EXISTS trilane CASCADE"
+    )
+    postgres.sql(script, postgres.own)
+    return postgres.own
 
 
 def pytest_generate_tests(metafunc):
-    if (
-        "store_url" in metafunc.fixturenames
-        and (metafunc.definition.get_closest_marker("both_stores") or os.environ.get("ALL_PG"))
-        and not metafunc.definition.get_closest_marker("sqlite_only")
-    ):
+    marked = metafunc.definition.get_closest_marker
+    if "store_url" in metafunc.fixturenames and marked("both_stores") and not marked("sqlite_only"):
         metafunc.parametrize("store_url", ["sqlite", "postgres"], indirect=True)
 
 

@@ -36,6 +36,7 @@ def bench(*arguments, **options):
 @needs(workloads.Redis)
 @needs(workloads.Nats)
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+@pytest.mark.skipif(not workloads.Nodes.path(), reason="postgresql is not installed")
 @pytest.mark.timeout(400)
 def test_the_whole_suite_in_miniature(tmp_path):
     result = bench("suite", "all", "--runs", "1", "--scale", "0.005", "--out", tmp_path / "out")

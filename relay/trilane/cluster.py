@@ -15,6 +15,7 @@ from trilane_store.model import Change, Written
 
 from .coordination.coordinator import Coordinator
 from .coordination.deletion import EXPIRIES
+from .coordination.expiry import next_renewal
 from .coordination.peers import Peer
 from .coordination.presence import POSITION
 from .core.hub import Hub
@@ -86,5 +87,6 @@ class Cluster:
     def _committed(self, _: Collection[Change], written: Written) -> None:
         """A node on which nobody follows a stream may have set the time at which it expires."""
         for record in filter(None, written.get(EXPIRIES.name, {}).values()):
-            if (stream := self._hub.followed(EXPIRIES.value(record))) and stream.ttl:
+            stream = self._hub.followed(EXPIRIES.value(record))
+            if stream and stream.ttl and (record.due_at or 0) > next_renewal(stream):
                 self._coordinator.expiry.follow(stream)

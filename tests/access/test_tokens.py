@@ -7,9 +7,11 @@ import pytest
 import trilane
 from tests.support.clock import until
 from tests.support.http import get
-from tests.support.reading import files_with, listed, texts
+from tests.support.reading import listed, stored_with, texts
 from tests.support.server import TOKEN, LocalServer
 from tests.support.wire import close_code, numbered
+
+pytestmark = pytest.mark.both_stores
 
 
 async def is_good(server, token, **options):
@@ -50,7 +52,7 @@ async def test_any_jwt_library_can_make_one_and_nothing_else_passes(server, rela
         signed(good | {"rights": ["all"]}),
     ]:
         assert not await is_good(server, bad), bad
-    assert not files_with(server.settings.data, secret)
+    assert not stored_with(server, secret)
 
 
 async def test_a_live_connection_ends_with_its_token(server, relay, mint, clock):
@@ -158,7 +160,7 @@ async def test_a_secret_that_is_given_to_revoke_is_not_stored(server, relay):
         with pytest.raises(trilane.Refused, match=cause):
             await relay.tokens.revoke(f"{secret}\n")
     await relay.tokens.revoke("SECRET of another server")
-    assert files_with(server.settings.data, "SECRET") == []
+    assert stored_with(server, "SECRET") == []
 
 
 async def test_a_new_token_may_be_late_but_not_for_another_subject(server, relay, mint, clock):

@@ -4,7 +4,7 @@ import shlex
 
 from tests.support.clock import wait_until
 from tests.support.processes import TRILANE, ServerProcess, fails, spawn, succeeds, trilane
-from tests.support.reading import files_with
+from tests.support.reading import stored_with
 from tests.support.terminal import read_until
 
 
@@ -47,7 +47,7 @@ def test_trim_erase_and_rm(process):
         succeeds("pipe", "s", input=text)
     assert b"--yes" in trilane("erase", "s", "--reason", "r").stderr
     succeeds("erase", "s", "--from", "1", "--to", "1", "--reason", "asked to", "--yes")
-    assert files_with(process.data, "SECRET") == []
+    assert stored_with(process, "SECRET") == []
     tailed = succeeds("tail", "s")
     assert (tailed.stdout, b"offsets 1 to 1 were erased" in tailed.stderr) == (b"old new", True)
     assert json.loads(printed("tail", "$erasures", "--no-follow"))["reason"] == "asked to"
@@ -62,7 +62,7 @@ def test_trim_erase_and_rm(process):
     succeeds("rm", "s")
     said = fails("erase", "s", "--reason", "r", "--yes")
     assert "nothing written to it is in any file" in said
-    assert files_with(process.data, "SECRET") == []
+    assert stored_with(process, "SECRET") == []
 
 
 def test_retention(tmp_path, monkeypatch):

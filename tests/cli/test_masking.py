@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.processes import spawn, succeeds
-from tests.support.reading import files_with
+from tests.support.reading import stored_with
 from tests.support.terminal import read_until
 from trilane.cli.masking import Masker, secrets_of
 
@@ -111,7 +111,7 @@ def test_15_a_secret_printed_across_two_reads_never_leaves(process, monkeypatch)
         exported = succeeds("export", "s", "--format", format).stdout
         assert b"MY_API_KEY=[masked MY_API_KEY]" in exported
         assert not any(part in exported for part in (b"-half", process.token.encode()))
-    assert files_with(process.data, "-half") == []
+    assert stored_with(process, "-half") == []
 
 
 def test_masking_and_the_token_can_be_chosen(process, monkeypatch):

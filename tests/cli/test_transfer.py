@@ -12,6 +12,8 @@ import trilane as client
 from tests.support.processes import ServerProcess, fails, spawn, succeeds, trilane
 from tests.support.wire import numbered
 
+pytestmark = pytest.mark.both_stores
+
 DATA = random.Random(1).randbytes(700_000)
 
 
@@ -131,6 +133,7 @@ def test_asciinema_plays_it(process, tmp_path):
     assert "\x1b[1mbold\r\n😀 \ufffd".encode() in played.stdout
 
 
+@pytest.mark.sqlite_only
 def test_a_database_of_the_base_protocol(process, tmp_path):
     with closing(sqlite3.connect(tmp_path / "old.db", isolation_level=None)) as old:
         old.executescript("""

@@ -10,6 +10,8 @@ from tests.support.proxy import Proxy
 from tests.support.stores import contents, delete
 from tests.support.wire import numbered
 
+pytestmark = pytest.mark.both_stores
+
 
 async def stored(server, name="s"):
     return await contents(server.services.store, name)
@@ -208,6 +210,7 @@ async def test_it_gives_up_and_says_what_was_not_stored(server, relay, clock):
     assert gone.value.unconfirmed == ["é", "bc", "\udcf0"]
 
 
+@pytest.mark.sqlite_only
 async def test_it_fails_loudly_when_the_server_has_less_than_it_acked(server, relay, tmp_path):
     out = await relay.produce("s").__aenter__()
     older = shutil.copytree(server.settings.data, tmp_path / "older")

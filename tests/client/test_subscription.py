@@ -11,6 +11,8 @@ from tests.support.wire import numbered
 from trilane.client import link, receiver
 from trilane_store.cursors import cursor_key
 
+pytestmark = pytest.mark.both_stores
+
 
 async def store(relay, chunks, name="s"):
     async with relay.produce(name) as out:

@@ -9,6 +9,8 @@ from tests.support.proxy import Proxy
 from tests.support.reading import listed, texts, waiting
 from trilane import Commit
 
+pytestmark = pytest.mark.both_stores
+
 DAY = 24 * 3600
 
 

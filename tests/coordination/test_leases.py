@@ -8,6 +8,8 @@ from tests.support.proxy import Proxy
 from tests.support.reading import listed, waiting
 from trilane import Commit
 
+pytestmark = pytest.mark.both_stores
+
 TOKEN = "the-holders-secret-token"
 
 
@@ -21,6 +23,7 @@ async def test_one_holder_and_a_generation_for_each(relay, other):
     assert (await other.leases.acquire("l")).generation == 2
 
 
+@pytest.mark.sqlite_only
 async def test_only_the_token_renews_or_releases_and_it_is_stored_hashed(server):
     wire = await server.wire()
     first = await wire.ask("acquire", lease="l", token=TOKEN)

@@ -12,6 +12,8 @@ from tests.support.reading import listed
 from trilane import Commit
 from trilane.coordination import watches
 
+pytestmark = pytest.mark.both_stores
+
 
 async def test_a_version_is_never_used_twice(relay):
     first = await relay.records.put("c", "r", {"a": "\ud83d"}, version=0)

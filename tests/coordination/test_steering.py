@@ -9,6 +9,8 @@ from tests.support.reading import becomes, listed, status, texts
 from tests.support.wire import frame, numbered
 from trilane import Commit
 
+pytestmark = pytest.mark.both_stores
+
 
 async def chatter(relay, name="s", **options):
     async with relay.produce(name, **options) as out:
@@ -90,7 +92,8 @@ async def test_a_base_worker_is_sent_nothing_and_its_cancelled_stream_is_ended_f
     await becomes(server, "s", "open")
     await relay.send("s", "typed")
     cancelling = asyncio.create_task(relay.cancel("s"))
-    await until(lambda: server.services.store._known["s"].cancel_at)
+    while not (await server.services.store.stream("s")).cancel_at:
+        await asyncio.sleep(0)
     await server.services.committer.settled()
     await clock.advance(9)
     assert (await worker.rest(), cancelling.done()) == ([], False)

@@ -30,7 +30,8 @@ class ReverseProxy:
         self.port, self.plain_port, self._admin_port = free_ports(3)
         self.url = f"https://localhost:{self.port}{prefix}"
         self._environment = dict(os.environ)
-        self._configure(f"{LOOPBACK}:{upstream}", f"{idle_seconds}s")
+        ports = upstream if isinstance(upstream, list) else [upstream]
+        self._configure([f"{LOOPBACK}:{port}" for port in ports], f"{idle_seconds}s")
 
     def __enter__(self):
         self.start()
@@ -123,7 +124,9 @@ class Nginx(ReverseProxy):
             "/etc/nginx/tls/privkey.pem": f"{folder}/privkey.pem",
             "http {": "http {" + temporary,
             "listen 443": f"listen {LOOPBACK}:{self.port}",
-            "server 127.0.0.1:7410;": f"server {upstream};",
+            "server 127.0.0.1:7410 max_fails=0;": "".join(
+                f"server {one} max_fails=0;" for one in upstream
+            ),
             "~^(/.*|$)": f"~^{self.prefix}(/.*|$)",
             "proxy_read_timeout 75s": f"proxy_read_timeout {idle}",
         }
@@ -153,7 +156,7 @@ class Caddy(ReverseProxy):
         # With no TRILANE_DOMAIN the name is localhost, for which Caddy asks no ACME server.
         assert "TRILANE_DOMAIN" not in self._environment
         self._environment |= {
-            "TRILANE_UPSTREAM": upstream,
+            "TRILANE_UPSTREAM": " ".join(upstream),
             "TRILANE_PREFIX": self.prefix,
             "XDG_DATA_HOME": str(folder / "data"),
             "XDG_CONFIG_HOME": str(folder / "config"),

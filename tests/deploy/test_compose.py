@@ -16,11 +16,11 @@ from trilane_protocol.limits import DEFAULT_PORT
 DOCKERFILE = (DOCKER / "Dockerfile").read_text()
 
 
-def resolved(**variables):
+def resolved(file="compose.yaml", **variables):
     need("docker-compose")
     # With no --env-file, it would read the developer's own docker/.env.
     with tempfile.NamedTemporaryFile() as empty:
-        options = ("--file", DOCKER / "compose.yaml", "--env-file", empty.name)
+        options = ("--file", DOCKER / file, "--env-file", empty.name)
         text = call("docker-compose", *options, "config", env=os.environ | variables)
     return yaml.safe_load(text)
 
@@ -82,3 +82,24 @@ def test_the_caddyfile_serves_the_published_port_from_the_relay(variables):
     assert f'"path":["{variables.get("TRILANE_PREFIX", "")}/*"]' in config
     assert set(re.findall(r'"dial":"(.*?)"', config)) == {f"relay:{DEFAULT_PORT}"}
     assert f"\nEXPOSE {DEFAULT_PORT}\n" in DOCKERFILE
+
+
+def test_two_nodes_share_a_token_and_a_database_that_only_they_can_reach():
+    need("caddy")
+    compose = resolved("compose.postgres.yaml", TRILANE_TOKEN="a-token", POSTGRES_PASSWORD="secret")
+    caddy, first, second, postgres = (
+        compose["services"][name] for name in sorted(compose["services"])
+    )
+    assert first == second
+    given = first["environment"]
+    assert (given["TRILANE_TOKEN"], given["PGPASSWORD"]) == ("a-token", "secret")
+    assert postgres["environment"] == {"POSTGRES_USER": "trilane", "POSTGRES_PASSWORD": "secret"}
+    assert given["TRILANE_STORE"] == "postgresql://trilane@postgres/trilane"
+    assert given["TRILANE_TRUSTED_PROXIES"] == caddy["networks"]["trilane"]["ipv4_address"]
+    assert not set(postgres["networks"]) & set(caddy["networks"])
+    assert "ports" not in first | postgres
+    assert mounts(postgres)["/var/lib/postgresql/data"] in compose["volumes"]
+    config = call(
+        "caddy", "adapt", "--config", DOCKER / "Caddyfile", env=os.environ | caddy["environment"]
+    )
+    assert re.findall(r'"dial":"(.*?)"', config) == ["node-1:7410", "node-2:7410"]

@@ -11,6 +11,8 @@ from tests.support.http import CLOSE, TEXT, follow, streams_client, until_up_to_
 from tests.support.reading import becomes, listed
 from tests.support.wire import numbered, small_socket
 
+pytestmark = pytest.mark.both_stores
+
 SAMPLE = " lead\n  two\r\n\r\nlone\rcr 🔥é💩\n\ndata: x\n:"
 
 

@@ -9,6 +9,8 @@ from tests.support.http import TEXT, follow
 from tests.support.reading import becomes, status
 from trilane.coordination.deletion import LEFTOVERS, WRITERS
 
+pytestmark = pytest.mark.both_stores
+
 MINUTE = TEXT | {"Stream-TTL": "60"}
 
 

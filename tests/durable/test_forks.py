@@ -1,15 +1,17 @@
 import asyncio
 import random
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
 
 import trilane
+from bench.postgres import Postgres
 from tests.support.clock import until
 from tests.support.http import BINARY, TEXT, after, follow, streams_client, until_up_to_date
 from tests.support.processes import succeeds
-from tests.support.reading import files_with, listed, texts
+from tests.support.reading import listed, stored_with, texts
 from tests.support.stores import contents, tidy
 from tests.support.wire import numbered
 from trilane.coordination import forks
@@ -17,7 +19,9 @@ from trilane_store.sqlite.audit import audit
 from trilane_store.sqlite.folder import DATABASE
 from trilane_store.sqlite.salvage import salvage
 
-_SIZE = """SELECT total(size) FROM segments
+pytestmark = pytest.mark.both_stores
+
+_SIZE = """SELECT coalesce(sum(size), 0) FROM segments
     WHERE stream NOT IN (SELECT id FROM streams WHERE name = '$erasures')"""
 
 
@@ -31,6 +35,15 @@ async def fork(http, name, source, offset=None, beyond=0):
 
 def query(server, sql):
     """Of a server that has stopped."""
+    if server.store:
+        command = [
+            Postgres.programs() / "psql",
+            "-XAtq",
+            server.store,
+            "-c",
+            f"SET search_path = trilane; {sql}",
+        ]
+        return [(int(line),) for line in subprocess.check_output(command).splitlines()]
     with closing(sqlite3.connect(server.settings.data / DATABASE)) as database:
         return database.execute(sql).fetchall()
 
@@ -43,7 +56,7 @@ async def stored_bytes(server, clock):
     server.drop_clients()
     await server.stop()
     ((size,),) = query(server, _SIZE)
-    assert audit(server.settings.data, lambda *_: None).faults == []
+    assert server.store or audit(server.data, lambda *_: None).faults == []
     await server.start()
     return size
 
@@ -101,7 +114,7 @@ async def test_an_erasure_reaches_forks_of_forks_and_their_parts(server, http, r
         for name in ("a", "b") * deleted:
             await http.delete(name)
         assert (await relay.erase("a", start=1, to=1, reason="r")).offsets == range(1, 2)
-        assert files_with(server.settings.data, "SECRET") == []
+        assert stored_with(server, "SECRET") == []
         assert await texts(relay, "less") == ["open "]
     answer = await http.get("less", headers=known)
     assert (answer.text, answer.headers["trilane-erased"]) == ("open ", "1-1")
@@ -149,6 +162,7 @@ async def test_a_write_a_fork_and_a_deletion_can_share_a_commit(server, http):
     assert (await http.get("b")).text == "x"
 
 
+@pytest.mark.sqlite_only
 async def test_forks_survive_a_backup_a_salvage_and_an_export(process, tmp_path):
     succeeds("pipe", "a", input=b"one ")
     async with streams_client(process.url, process.token) as http:
@@ -168,6 +182,7 @@ async def test_forks_survive_a_backup_a_salvage_and_an_export(process, tmp_path)
             assert (await http.get("a")).status_code == 410
 
 
+@pytest.mark.sqlite_only
 async def test_what_a_deleted_source_has_lost_is_named_for_its_fork(server, http):
     await http.put("a", content="x", headers=TEXT)
     await fork(http, "b", "a")
@@ -226,8 +241,8 @@ async def test_random_families_agree_with_copies(server, http, clock, seed):
         await http.delete(name)
     assert await stored_bytes(server, clock) == 0
     await server.stop()
-    assert query(server, "SELECT name FROM streams WHERE name != '$erasures'") == []
-    assert query(server, "SELECT id FROM records WHERE collection = 'forks'") == []
+    assert query(server, "SELECT id FROM streams WHERE name != '$erasures'") == []
+    assert query(server, "SELECT version FROM records WHERE collection = 'forks'") == []
 
 
 async def test_a_source_keeps_only_what_its_forks_still_need(server, http, clock):
@@ -274,6 +289,7 @@ async def test_an_erasure_names_the_sources_that_still_store_the_chunks(http, re
 
 
 @pytest.mark.parametrize("lost", "abc")
+@pytest.mark.sqlite_only
 async def test_a_salvage_that_loses_one_of_a_family_leaves_the_rest_sound(
     server, http, clock, lost
 ):

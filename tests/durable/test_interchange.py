@@ -17,6 +17,8 @@ from tests.support.wire import numbered
 from trilane import Commit
 from trilane.server.durable import reading
 
+pytestmark = pytest.mark.both_stores
+
 
 def at(offset):
     return {"offset": f"{offset:016d}_{0:016d}"}

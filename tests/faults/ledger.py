@@ -55,13 +55,16 @@ class Ledger:
             wire.abort()
 
     @contextlib.asynccontextmanager
-    async def load(self):
+    async def load(self, coming_back=False):
         """A producer and a viewer for each stream, until the block ends or the server does."""
+        self._coming_back = coming_back
 
         async def until_cut_off(work, account):
-            with contextlib.suppress(OSError, WebSocketException):
-                async with self._wire() as wire:
-                    await work(wire, account)
+            for _ in itertools.count() if coming_back else range(1):
+                with contextlib.suppress(OSError, WebSocketException):
+                    async with self._wire() as wire:
+                        await work(wire, account)
+                await asyncio.sleep(0.02 * coming_back)
 
         async with asyncio.TaskGroup() as group:
             tasks = [
@@ -119,7 +122,11 @@ class Ledger:
         await wire.send("subscribe", stream=account.name, from_=account.delivered, credit=_ALL)
         while True:
             message = await wire.receive()
+            if self._coming_back and message.get("code") == "unavailable":
+                return
             assert message.get("op") != "error", message
+            if message.get("gap") and account.delivered:
+                raise Lost(f"{account.name}: a gap at {account.delivered}")
             if "chunks" in message:
                 start, stop = account.delivered, account.delivered + len(message["chunks"])
                 if (message["offset"], message["chunks"]) != (start, account.sent[start:stop]):

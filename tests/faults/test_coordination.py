@@ -10,6 +10,8 @@ import trilane
 from tests.support.reading import listed, texts
 from trilane import Commit
 
+pytestmark = pytest.mark.both_stores
+
 TOKEN = "the-dying-workers-token"
 
 

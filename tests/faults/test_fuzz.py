@@ -27,6 +27,8 @@ from trilane_protocol import commands, parser, requests
 from trilane_protocol.errors import Refusal
 from trilane_protocol.kinds import KINDS
 
+pytestmark = pytest.mark.both_stores
+
 PLACE = {"stream": "fuzz", "incarnation": 1, "id": 1}
 STEPS = [
     {"do": "append", "stream": "fuzz/log", "chunks": ["\ud83d"]},

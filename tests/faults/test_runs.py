@@ -11,6 +11,8 @@ from tests.support.graphs import conflict, events, random_tasks
 from tests.support.processes import spawn
 from tests.support.reading import listed
 
+pytestmark = pytest.mark.both_stores
+
 FINISHED = {"succeeded", "failed", "blocked", "cancelled"}
 TTL = 0.4
 

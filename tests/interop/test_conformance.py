@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.processes import ServerProcess
 
+pytestmark = pytest.mark.both_stores
+
 
 @pytest.mark.timeout(400)
 def test_the_conformance_suite_passes(vitest, tmp_path):

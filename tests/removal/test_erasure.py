@@ -6,7 +6,7 @@ import pytest
 
 import trilane
 from tests.support.clock import until
-from tests.support.reading import files_with, listed, texts
+from tests.support.reading import files_with, listed, stored_with, texts
 from tests.support.server import TOKEN
 from tests.support.stores import StoreTime, contents, delete, opened, produce, tidy
 from tests.support.wire import numbered, small_socket
@@ -15,6 +15,8 @@ from trilane_protocol.requests import End
 from trilane_protocol.states import Status
 from trilane_store.sqlite import residue
 from trilane_store.sqlite.audit import audit
+
+pytestmark = pytest.mark.both_stores
 
 
 def marked(count, start, stop, size):
@@ -40,11 +42,11 @@ async def test_the_content_is_in_no_file_and_no_ring(server, relay, count, size,
     await behind.ask("subscribe", stream="s")  # So that the ring fills.
     await wire.fill("s", chunks, per_frame)
     await texts(relay, "s")
-    assert files_with(server.settings.data, "SECRET")
+    assert stored_with(server, "SECRET")
 
     place = {} if whole else {"start": start, "to": stop - 1}
     assert (await relay.erase("s", reason="a leaked key", **place)).offsets == range(start, stop)
-    assert files_with(server.settings.data, "SECRET") == []
+    assert stored_with(server, "SECRET") == []
     await wire.produce("s", [chunks[-1], "later"], seq=count - 1)
     viewer = relay.subscribe("s", follow=False)
     kept = [*chunks[:start], *chunks[stop:], "later"]
@@ -69,7 +71,7 @@ async def test_the_content_is_in_no_file_and_no_ring(server, relay, count, size,
         *chunks[stop:],
         "later",
     ]
-    assert audit(server.settings.data, lambda *_: None).faults == []
+    assert server.store or audit(server.data, lambda *_: None).faults == []
 
 
 async def test_copies_that_sqlite_left_in_its_pages_go_too(tmp_path, monkeypatch):
@@ -106,18 +108,19 @@ async def test_what_was_trimmed_or_deleted_before_goes_with_it(server, relay):
     await relay.trim("s", 1)
     await relay.delete("t")
     await relay.erase("s", reason="r", to=0)
-    assert files_with(server.settings.data, "SECRET") == []
+    assert stored_with(server, "SECRET") == []
 
 
 async def test_a_blob(server, relay):
     sha256 = await relay.blobs.put(b"SECRET " * 400_000)
     await relay.blobs.put(b"SECRET " * 400_000, under="another name")
     await relay.blobs.erase(sha256, reason="r")
-    assert files_with(server.settings.data, "SECRET") == []
+    assert stored_with(server, "SECRET") == []
     with pytest.raises(trilane.NotFound):
         await relay.blobs.get(sha256)
 
 
+@pytest.mark.sqlite_only
 async def test_it_waits_for_a_backup_that_is_being_sent(server, relay):
     await (await server.wire()).fill("s", marked(20, 0, 20, 500_000), per_frame=1)
     with small_socket(server) as stalled:
@@ -127,7 +130,7 @@ async def test_it_waits_for_a_backup_that_is_being_sent(server, relay):
         await until(lambda: server.services.store._file._in_use._waiters)
         assert (await texts(relay, "s"), erasing.done()) == ([], False)
     await erasing
-    assert files_with(server.settings.data, "SECRET") == []
+    assert stored_with(server, "SECRET") == []
 
 
 async def test_ranges_that_touch_become_one_and_a_wrong_one_is_refused(relay):
@@ -153,6 +156,7 @@ async def test_housekeeping_does_not_change_a_file_that_is_being_copied(tmp_path
             assert await snapshot.read(0, snapshot.size) == before
 
 
+@pytest.mark.sqlite_only
 async def test_a_damaged_segment_goes_whole_and_holds_nothing_up(server, relay):
     await relay.commit(Commit().append("s", ["before", "SECRET", "damage"], end="completed"))
     await server.stop()
@@ -160,5 +164,5 @@ async def test_a_damaged_segment_goes_whole_and_holds_nothing_up(server, relay):
     file.write_bytes(file.read_bytes().replace(b"damage", b"DAMAGE"))
     await server.start()
     await relay.erase("s", reason="r", start=1, to=1)
-    assert files_with(server.settings.data, "SECRET") == []
+    assert stored_with(server, "SECRET") == []
     assert await contents(server.services.store) == [None] * 3

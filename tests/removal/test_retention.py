@@ -8,6 +8,8 @@ from tests.support.stores import tidy
 from tests.support.wire import numbered
 from trilane import Commit
 
+pytestmark = pytest.mark.both_stores
+
 HOUR = 3600
 
 

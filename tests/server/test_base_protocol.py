@@ -3,6 +3,8 @@ import pytest
 from tests.support.stores import trim
 from tests.support.wire import frame, numbered
 
+pytestmark = pytest.mark.both_stores
+
 
 @pytest.fixture
 async def viewer(server):

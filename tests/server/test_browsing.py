@@ -8,6 +8,8 @@ from tests.support.reading import texts
 from trilane import Commit
 from trilane_store.sqlite import store
 
+pytestmark = pytest.mark.both_stores
+
 
 async def search(wire, **fields):
     names, page = [], {"more": True}

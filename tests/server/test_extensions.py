@@ -8,6 +8,8 @@ from tests.support.stores import delete
 from tests.support.wire import frame, numbered
 from trilane.core import hub
 
+pytestmark = pytest.mark.both_stores
+
 
 @pytest.fixture
 async def agent(server):

@@ -9,6 +9,8 @@ from tests.support.wire import Wire, numbered
 from trilane.core.hub import Bounds
 from trilane.core.ring import OVERHEAD
 
+pytestmark = pytest.mark.both_stores
+
 both_dialects = pytest.mark.parametrize("extended", [False, True], ids=["base", "v1"])
 
 

@@ -1,5 +1,6 @@
 """What every backend must do."""
 
+import asyncio
 import json
 import random
 import shutil
@@ -376,3 +377,81 @@ class TestProcedures:
 
         for _ in range(40):
             assert await store.write([Procedure(step)] * 5) == [None] * 5
+
+
+class TestTwoHandles:
+    """For a backend whose store is ``shared``."""
+
+    @pytest.fixture
+    async def pair(self, database):
+        backend = PostgresBackend(database)
+        yield (pair := [await backend.open(), await backend.open()])
+        for store in pair:
+            await store.close()
+
+    async def test_each_sees_and_is_fenced_by_what_the_other_wrote(self, pair):
+        one, other = pair
+        await do(one, Open("s", "k1"))
+        await do(other, produce(["a"], 0))
+        assert (await do(one, produce(["a", "b"], 0))).seq == 2
+        assert (await do(other, Open("s", "k2"))).incarnation == 2
+        assert (await refused(one, produce(["x"], 2)))[0] == "fenced"
+        assert (await refused(one, Open("s", "k1")))[0] == "fenced"
+        assert await one.stream("s") == await other.stream("s")
+        await do(other, delete("s"))
+        assert (await one.stream("s")).status == "absent"
+        ids = [(await do(store, produce(["x"], stream=str(n)))).id for n, store in enumerate(pair)]
+        assert ids == [2, 3]
+
+    @pytest.mark.parametrize("size", [1, 5000])
+    async def test_racing_procedures_run_one_at_a_time(self, pair, size):
+        async def count(view):
+            record = await view.record("c", "count")
+            view.put("c", "count", b"%d" % (int(record.value if record else 0) + 1) + b" " * size)
+            await append(view, "s", ["x"])
+
+        async def work(store):
+            for _ in range(20):
+                await store.write([Procedure(count)] * 2)
+
+        await asyncio.gather(*map(work, pair))
+        assert int((await pair[0].record("c", "count")).value) == 80
+        assert await contents(pair[1]) == ["x"] * 80
+
+    async def test_watchers_on_both_hear_the_same_in_the_same_order(self, pair):
+        heard, draw = [[], []], random.Random(4)
+        for store, own in zip(pair, heard, strict=True):
+            store.watch(
+                lambda changes, written, own=own: own.append(
+                    (
+                        {(c.stream, c.attempts, sum(b.count for b in c.batches)) for c in changes},
+                        written,
+                    )
+                )
+            )
+
+        def operation(number):
+            name = draw.choice("abc")
+            appends = [produce(["x"], stream=name, incarnation=1 + number // 9)] * 4
+            return draw.choice([*appends, delete(name), PutRecord("c", name, b"v", None)])
+
+        async def work(store):
+            for number in range(40):
+                await store.write([operation(number) for _ in range(3)])
+
+        await asyncio.gather(*map(work, pair))
+        await asyncio.gather(*(store.catch_up() for store in pair))
+        assert heard[0] == heard[1]
+        assert len(heard[0]) > 40
+
+    async def test_the_others_answer_once_they_have_caught_up(self, pair):
+        one, other = pair
+        heard = []
+        other.watch(lambda changes, _: heard.extend(changes))
+
+        async def answer(question):
+            return b"%b %d" % (question, len(heard))
+
+        other.answer = answer
+        await do(one, produce(["a"]))
+        assert (await one.ask_others(b"heard"), await other.ask_others(b"?")) == ([b"heard 1"], [])

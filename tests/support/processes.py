@@ -1,3 +1,4 @@
+import itertools
 import os
 import re
 import signal
@@ -35,6 +36,7 @@ def spawn(*arguments, command=TRILANE, **options):
 class ServerProcess:
     def __init__(self, data, *arguments, command=TRILANE):
         self.data, self.port = data, 0
+        self.store = dict(itertools.pairwise(arguments)).get("--store")
         self._command = [*command, "serve", "--data", str(data), *arguments]
         self._log = data.with_suffix(".log")
 

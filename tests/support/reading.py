@@ -1,5 +1,7 @@
 import subprocess
 
+from bench.postgres import Postgres
+
 
 async def listed(items):
     return [item async for item in items]
@@ -31,3 +33,11 @@ def files_with(folder, needle):
     found = subprocess.run(["grep", "-rlaF", "--", needle, folder], capture_output=True, text=True)
     assert found.returncode in (0, 1), found.stderr
     return found.stdout.split()
+
+
+def stored_with(server, needle):
+    """The files of a server's folder, or the lines of its database's tables, that hold a text."""
+    if not (url := server.store):
+        return files_with(server.data, needle)
+    dump = subprocess.check_output([Postgres.programs() / "pg_dump", url], text=True)
+    return [line for line in dump.splitlines() if needle in line or needle.encode().hex() in line]

@@ -57,7 +57,7 @@ class LocalServer:
         self.settings = replace(self.settings, **changes)
         running = await self._stack.enter_async_context(serve(self.settings))
         self.url, self.token, self.services = running.url, running.token, running.services
-        self.roster = running.roster
+        self.roster, self.data, self.store = running.roster, self.settings.data, self.settings.store
         self.port = int(self.url.rpartition(":")[2])
         self.settings = replace(self.settings, port=self.port)
         self.disk = Disk(self.services.store)

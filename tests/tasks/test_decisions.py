@@ -7,6 +7,8 @@ import trilane
 from tests.support.clock import until
 from tests.support.reading import listed, texts, waiting
 
+pytestmark = pytest.mark.both_stores
+
 YES_NO = ["yes", "no"]
 
 

@@ -11,6 +11,8 @@ from trilane import Commit
 from trilane.coordination.runs import state, steps
 from trilane_protocol.errors import Refusal
 
+pytestmark = pytest.mark.both_stores
+
 
 async def test_the_same_graph_in_any_order_and_spelling_changes_nothing(relay, tasks):
     narrowed = [{"path": "x.py", "symbols": ["f"]}, {"path": "./x.py", "symbols": ["g", "f"]}]

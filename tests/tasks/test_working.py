@@ -9,6 +9,8 @@ from tests.support.graphs import claim_all, conflict, events, graph, random_task
 from tests.support.reading import listed, status, waiting
 from trilane.coordination.runs import places
 
+pytestmark = pytest.mark.both_stores
+
 UNDO = {"undo": ["undo"]}
 TOKEN = "a-workers-own-token"
 

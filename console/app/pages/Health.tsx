@@ -9,6 +9,8 @@ import { type Column, Table } from "../Table";
 type Metrics = Map<string, number>;
 
 const SLOWEST = 10;
+const NODE_MS = 30_000;
+const COUNTER = /_(total|sum|count|bucket)\b/;
 const BUCKET = /^commit_seconds_bucket\{le="(.+)"\}$/;
 
 /** Prometheus's text format. No label of ours holds a space. */
@@ -18,6 +20,27 @@ async function scrape(token: string, signal: AbortSignal): Promise<Metrics> {
   if (!response.ok) throw new Error(`the metrics are refused with status ${response.status}`);
   const samples = (await response.text()).matchAll(/^(?:trilane_)?([a-z]\S*) (\S+)$/gm);
   return new Map([...samples].map(([, name, value]) => [name as string, Number(value)]));
+}
+
+/** Behind a proxy each reading may be of another node. This adds up those that were read lately. */
+class Nodes {
+  #latest = new Map<number | undefined, { at: number; metrics: Metrics }>();
+  #counted: Metrics = new Map();
+
+  add(metrics: Metrics): Metrics {
+    const [node, at] = [metrics.get("start_time_seconds"), performance.now()];
+    const before = this.#latest.get(node)?.metrics ?? metrics;
+    this.#latest.set(node, { at, metrics });
+    for (const [one, { at: then }] of this.#latest)
+      if (at - then > NODE_MS) this.#latest.delete(one);
+    for (const [name, value] of metrics) {
+      const gauges = [...this.#latest.values()].map((one) => one.metrics.get(name) ?? 0);
+      const grown = (this.#counted.get(name) ?? 0) + value - (before.get(name) ?? value);
+      const gauge = name === "ready" ? Math.min(...gauges) : total(gauges);
+      this.#counted.set(name, COUNTER.test(name) ? grown : gauge);
+    }
+    return new Map(this.#counted);
+  }
 }
 
 const total = (values: number[] = []) => values.reduce((sum, value) => sum + value, 0);
@@ -44,7 +67,11 @@ function Tile(props: { title: string; figure: string; detail: string; values?: n
 
 function Figures() {
   const { token } = useSession();
-  const { value, at, problem } = usePoll((stop) => scrape(token, stop), token);
+  const nodes = useRef(new Nodes()).current;
+  const { value, at, problem } = usePoll(
+    async (stop) => nodes.add(await scrape(token, stop)),
+    token,
+  );
   const rates = useRates([...(value ?? [])], at);
   const connections = useRef({ at: 0, values: [] as number[] }).current;
   if (!value) return <Problem text={problem} />;

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from itertools import islice, takewhile
+from random import uniform
 from typing import Final
 
 from trilane_protocol.errors import Refusal
@@ -73,12 +74,16 @@ class Absences:
             await asyncio.sleep(next(iter(deadlines.values())) - self._loop.time())
             now = self._loop.time()
             due = list(takewhile(lambda n: deadlines[n] <= now, islice(deadlines, _STEP)))  # noqa: B023
-            for name in due:
-                del deadlines[name]
+            # They stay until it is done, so that no patrol takes them for newly missed.
             await self._give_up(due)
+            for name in filter(self._is_overdue, due):
+                self.end(name)
 
     def is_missed(self, name: str) -> bool:
         return not self._attended(name) and name not in self._deadlines
+
+    def _is_overdue(self, name: str) -> bool:
+        return not self._attended(name) and self._deadlines.get(name, 0) <= self._loop.time()
 
     async def _open(self, step: int) -> AsyncIterator[list[str]]:
         """The streams that should have a writer, a page at a time."""
@@ -96,29 +101,31 @@ class Absences:
     async def _patrol(self) -> None:
         """A node that dies leaves its producers to be missed by the others."""
         while True:
-            await asyncio.sleep(min(self._grace / 4, _LONGEST_PATROL_SECONDS))
+            # Two nodes that stayed in step would each leave a stream to the other for ever.
+            await asyncio.sleep(min(self._grace / 4, _LONGEST_PATROL_SECONDS) * uniform(0.5, 1))
             async for names in self._open(_PATROL_STEP):
                 with contextlib.suppress(StoreError):
-                    for name in await self._missed_everywhere(names):
+                    for name in await self._everywhere(self.is_missed, names):
                         self.begin(name)
 
-    async def _missed_everywhere(self, names: Sequence[str]) -> list[str]:
-        missed = list(filter(self.is_missed, names))
+    async def _everywhere(self, holds: Callable[[str], bool], names: Sequence[str]) -> list[str]:
+        """Those of which something holds here, and that no other node has or waits for."""
+        missed = list(filter(holds, names))
         elsewhere = await self.elsewhere(missed) if missed else ()
-        return [name for name in missed if name not in elsewhere and self.is_missed(name)]
+        return [name for name in missed if name not in elsewhere and holds(name)]
 
     async def _give_up(self, names: Sequence[str]) -> None:
         async def abandon(view: View) -> None:
-            for name in filter(self.is_missed, names):
+            for name in filter(self._is_overdue, names):
                 stream = await view.stream(name)
                 if stream.status is Status.OPEN and _has_writer(stream):
                     status = Status.ABANDONED if stream.cancel_at is None else Status.CANCELLED
                     view.move(stream, rules.close(stream, status, view.now))
 
         try:
-            if names := await self._missed_everywhere(names):
+            if names := await self._everywhere(self._is_overdue, names):
                 await self._committer.perform(Procedure(abandon, names))
         except (StoreError, Refusal):
             # Nor could their producers have come back, so they get another grace.
-            for name in filter(self.is_missed, names):
+            for name in filter(self._is_overdue, names):
                 self.begin(name)

@@ -35,7 +35,7 @@ def renewed(stream: Stream, now: int, least_slack: int = 0) -> Stream:
     return stream.revised(expires_at=now + 1000 * stream.ttl + slack)
 
 
-def _next_renewal(stream: Stream) -> int:
+def next_renewal(stream: Stream) -> int:
     return (deadline(stream) or 0) - 1000 * (stream.ttl or 0) + 1
 
 
@@ -63,7 +63,7 @@ class Expiry:
     def plan(self, view: View, stream: Stream) -> None:
         if stream.ttl and self._followed(stream.name):
             stream = view.move(stream, renewed(stream, view.now, _FOLLOWED_SLACK_MS))
-            EXPIRIES.put(view, str(stream.id), stream.name, _next_renewal(stream))
+            EXPIRIES.put(view, str(stream.id), stream.name, next_renewal(stream))
         elif stream.expires_at is not None:
             EXPIRIES.put(view, str(stream.id), stream.name, deadline(stream))
 
@@ -78,7 +78,7 @@ class Expiry:
             stream = view.move(stream, renewed(stream, view.now))
             timer = await view.record(EXPIRIES.name, str(stream.id)) if following else None
             # Readers come and go, and few of them need to write.
-            if timer and (timer.due_at or 0) > _next_renewal(stream):
+            if timer and (timer.due_at or 0) > next_renewal(stream):
                 self.plan(view, stream)
 
         return Procedure(run, [seen.name])

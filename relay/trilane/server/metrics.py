@@ -4,6 +4,7 @@ The parts keep plain counters, which cost less than the library's, and they are 
 """
 
 import asyncio
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Final
 
@@ -64,6 +65,7 @@ class _Parts(Collector):
         self._services = services
         self._roster = roster
         self._chunks = self._bytes = 0
+        self._started = time.time()
         services.store.watch(self._committed, only_own=True)
 
     def _committed(self, changes: Collection[Change], written: object) -> None:
@@ -77,6 +79,7 @@ class _Parts(Collector):
 
     def _connections(self) -> Iterator[Metric]:
         roster = self._roster
+        yield _gauge("start_time_seconds", "When the counters began", self._started)
         yield _gauge("connections", "Connections that have shown a token", len(roster.admitted))
         yield _gauge("connections_limit", "How many of those there may be", roster.limit)
         yield _gauge("guest_sockets", "Other sockets", len(roster.guests))

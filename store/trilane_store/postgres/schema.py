@@ -149,19 +149,17 @@ RENEW_EPOCHS: Final = f"""
 """
 _STATE: Final = """
     SELECT to_regclass('trilane.meta') IS NOT NULL, to_regnamespace('trilane') IS NOT NULL,
-        current_setting('server_encoding'), current_setting('fsync'), pg_is_in_recovery()
+        current_setting('server_encoding'), pg_is_in_recovery()
 """
 
 
 async def _version(connection: Connection, url: str) -> int:
     (state,) = await connection.fetch(_STATE)
-    made, has_schema, encoding, fsync, standby = state
+    made, has_schema, encoding, standby = state
     if encoding != "UTF8":
         raise StoreError(f"{shown(url)} has the encoding {encoding}; create one with UTF8")
     if standby:
         raise StoreError(f"{shown(url)} is a standby; name the primary")
-    if fsync == "off":
-        log.warning("PostgreSQL has fsync off, so a crash of its machine can lose what was acked")
     if not has_schema:
         await connection.execute("CREATE SCHEMA trilane")
     version: int = await connection.fetchval("SELECT version FROM meta") if made else 0

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import secrets
 from collections import ChainMap
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -33,6 +34,8 @@ from .entries import Entry
 from .follower import Follower, Position
 from .housekeeping import Housekeeping
 from .rows import Query, RecordReader
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -106,6 +109,8 @@ class PostgresStore(SegmentedStore, RecordReader):
             await database.open()
             async with schema.prepared(url) as connection:
                 await store._follower.begin_at_head(connection)
+                if await connection.fetchval("SHOW fsync") == "off":
+                    log.warning("PostgreSQL has fsync off, so a power cut can lose what was acked")
             store._follower.start()
             store._calls = Calls(database, store._follower, store._answer)
             await store.catch_up()

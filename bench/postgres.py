@@ -1,4 +1,4 @@
-"""A real PostgreSQL server of the tests' own, on loopback."""
+"""A PostgreSQL server of our own on loopback, for the benchmarks and the tests."""
 
 import itertools
 import os
@@ -8,8 +8,6 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import pytest
-
 #: Debian keeps the server's programs off the PATH.
 _PLACES = os.pathsep.join(
     [*map(str, Path("/usr/lib/postgresql").glob("*/bin")), os.defpath, os.environ.get("PATH", "")]
@@ -17,11 +15,14 @@ _PLACES = os.pathsep.join(
 
 
 class Postgres:
-    def __init__(self):
-        if not (found := shutil.which("initdb", path=_PLACES)):
-            pytest.skip("not installed: postgresql")
-        self._programs = Path(found).resolve().parent
-        # It refuses to run as root, and its own user cannot enter a test's folder.
+    @staticmethod
+    def programs() -> Path | None:
+        found = shutil.which("initdb", path=_PLACES)
+        return Path(found).resolve().parent if found else None
+
+    def __init__(self, settings=""):
+        self._settings = settings
+        # It refuses to run as root, and its own user cannot enter a folder of ours.
         self._user = {"user": "postgres"} if os.getuid() == 0 else {}
         self.folder = Path(tempfile.mkdtemp(prefix="trilane-postgres-", dir="/tmp"))
         if self._user:
@@ -41,7 +42,7 @@ class Postgres:
         shutil.rmtree(self.folder)
 
     def call(self, program, *arguments, **options):
-        command = [self._programs / program, *arguments]
+        command = [self.programs() / program, *arguments]
         done = subprocess.run(
             command, cwd=self.folder, capture_output=True, text=True, **self._user, **options
         )
@@ -49,7 +50,7 @@ class Postgres:
         return done.stdout.strip()
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k ''"
+        options = f"-p {self.port} -h 127.0.0.1 -k '' {self._settings}"
         self.call("pg_ctl", "start", "-Ddata", "-llog", "-o", options)
 
     def stop(self):
@@ -69,5 +70,6 @@ class Postgres:
         self.sql(f"CREATE DATABASE {(name := next(self._names))} OWNER relay")
         return self.url(name)
 
-    def drop(self, url):
-        self.sql(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+    @property
+    def pid(self):
+        return int((self.folder / "data/postmaster.pid").read_text().split()[0])
