@@ -11,7 +11,7 @@ from tests.support.http import get
 from tests.support.processes import ServerProcess, fails, succeeds
 from tests.support.proxy import Proxy
 from tests.support.reading import listed, texts
-from tests.support.stores import StoreTime, contents, do, produce, tidy
+from tests.support.stores import StoreTime, contents, do, produce, tidy, trim
 from tests.support.wire import Wire, numbered
 from trilane import Commit, Gap, connect, mint_token
 from trilane_store.errors import StoreError, Undecided
@@ -115,11 +115,62 @@ async def test_lost_hints_and_a_dropped_listener_lose_nothing(postgres, handle, 
     assert heard == ["0", "1", "2"]
 
 
-async def test_a_frozen_node_loses_its_lock(database, handle):
+@pytest.mark.parametrize("starting", [False, True])
+async def test_a_frozen_node_loses_its_lock(database, handle, starting):
     store, frozen = await handle(), await asyncpg.connect(database)
     await frozen.execute(f"BEGIN; {connections.Lock.COMMIT}")
-    await do(store, produce(["a"]))
+    await (handle() if starting else do(store, produce(["a"])))
     await until(frozen.is_closed)
+
+
+async def test_an_answer_that_comes_after_its_lock_is_lost_is_not_remembered(database, handle):
+    await do(other := await handle(), produce(["old"]))
+    slow = await handle()
+    on = slow._database.on
+
+    async def late(connection, sql, *arguments):
+        rows = await on(connection, sql, *arguments)
+        if "name = ANY" in sql:
+            slow._database.on = on
+            await do(other, produce(["b1", "b2"]))  # Which first has to cut it off.
+            await slow.catch_up()
+        return rows
+
+    slow._database.on = late
+    with pytest.raises(StoreError):
+        await slow.write([produce(["a"])])
+    await do(slow, produce(["a"]))
+    assert await contents(other) == ["old", "b1", "b2", "a"]
+
+
+async def test_trimming_on_one_node_does_not_deadlock_with_tidying_on_another(handle):
+    one, other, names = await handle(), await handle(), [f"s{number}" for number in range(12)]
+
+    async def trimming():
+        for turn in range(1, 60):
+            await one.write([produce(["x"], stream=name) for name in names])
+            await one.write([trim(name, turn) for name in reversed(names)])
+
+    work = asyncio.create_task(trimming())
+    while not work.done():
+        await other.tidy()
+    await work
+    await tidy(other)
+    assert await other.read(await other.stream("s0"), 0, 1) == []
+
+
+async def test_scrubs_at_once_each_wait_until_the_log_is_clean(postgres, database, handle):
+    stores = [await handle(), await handle()]
+    await do(stores[0], produce(["x"]))
+    await stores[1].catch_up()
+    old = "SELECT -n, 0, 0, 0, 2e12, '' FROM generate_series(1, 24000) n"
+    postgres.sql(f"INSERT INTO trilane.log {old}", database)
+
+    async def scrubbed(store):
+        await store.scrub()
+        return await store._query("SELECT FROM log WHERE number <= 3 LIMIT 1")
+
+    assert await asyncio.gather(*map(scrubbed, stores)) == [[], []]
 
 
 async def test_a_database_that_goes_silent_is_given_up_on(postgres, database, handle, monkeypatch):
@@ -225,6 +276,22 @@ async def test_a_dump_that_is_loaded_gets_new_epochs_by_itself(postgres, databas
     postgres.sql(f"DROP SCHEMA trilane CASCADE; {postgres.call('pg_dump', database)}", database)
     renewed, count = await reopened()
     assert (renewed != epoch, count) == (True, 3)
+
+
+async def test_no_node_takes_up_a_dump_that_is_still_being_loaded(postgres, database, handle):
+    before = await do(running := await handle(), produce(["a"]))
+    parts = [
+        postgres.call("pg_dump", database, "--section", f"{part}data")
+        for part in ("pre-", "", "post-")
+    ]
+    postgres.sql(f"DROP SCHEMA trilane CASCADE; {parts[0]}", database)
+    await until(lambda: running._database.down)
+    for part in parts[1:]:
+        with pytest.raises(StoreError, match="partly restored"):
+            await handle()
+        postgres.sql(part, database)
+    await running.lost.wait()
+    assert (await (await handle()).stream("s")).epoch != before.epoch
 
 
 async def test_a_folder_is_migrated_and_its_consumers_carry_on(tmp_path, database, monkeypatch):

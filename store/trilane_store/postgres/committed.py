@@ -10,8 +10,8 @@ from ..transaction import Needs
 from .rows import RECORDS_BY_KEYS, STREAMS, Query, RecordReader, key_of, record_of
 
 _MOST_STREAMS: Final = 20_000
-_USED_KEYS: Final = """SELECT stream, key FROM attempts
-    JOIN unnest($1::bigint[], $2::text[]) u (stream, key) USING (stream, key)"""
+_USED_KEYS: Final = """SELECT id, wanted FROM unnest($1::bigint[], $2::text[]) u (id, wanted),
+    LATERAL (SELECT FROM attempts WHERE stream = id AND key = wanted LIMIT 1) found"""
 
 
 class Committed(Remembering, RecordReader):

@@ -33,13 +33,18 @@ _CONNECT_SECONDS: Final = 5.0
 _SILENT_SECONDS: Final = 10.0
 #: A node that holds a lock and has said nothing for this long is cut off. It is frozen, or gone.
 _FROZEN_SECONDS: Final = 2.0
+#: The name of a session that may be slow to send, and is not to be cut off for that.
+COPYING: Final = "trilane migrate"
 _EVICT: Final = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE {OUR_LOCKS} AND classid = {LOCKS} AND wait_event_type = 'Client'
+    AND application_name <> '{COPYING}'
     AND state_change < clock_timestamp() - interval '{_FROZEN_SECONDS} s'
 """
 #: Every query is meant for an index, and its plan is kept while the tables grow from nothing.
-_SETTINGS: Final = """
+#: One that we give up on must end at the server too, or its connection would stay there.
+_SETTINGS: Final = f"""
+    SET statement_timeout = '{_SILENT_SECONDS} s';
     SET search_path = trilane; SET jit = off; SET plan_cache_mode = force_generic_plan;
     SET enable_seqscan = off; SET enable_bitmapscan = off;
     SET enable_hashjoin = off; SET enable_mergejoin = off;
@@ -101,6 +106,20 @@ async def connect(url: str, **options: Any) -> asyncpg.Connection[Any]:
         connection.terminate()
         raise
     return connection
+
+
+async def lock_for_long(connection: Connection) -> None:
+    """Begin a transaction with both locks and no time limit, on a connection of its own."""
+    while True:
+        try:
+            await connection.execute(
+                f"""BEGIN; SET LOCAL lock_timeout = '1 s'; {Lock.SEGMENTS}; {Lock.COMMIT};
+                SET LOCAL lock_timeout = 0; SET statement_timeout = 0"""
+            )
+        except asyncpg.LockNotAvailableError:
+            await connection.execute(f"ROLLBACK; {_EVICT}")
+        else:
+            return
 
 
 def cut(connection: Connection) -> None:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 
 from ..checksum import Row
 from ..errors import StoreError
+from ..model import Stream
 from . import entries, schema
 from .database import NODES, Database, connect, translating
 from .entries import Entry
@@ -52,12 +53,23 @@ class _Astray(StoreError):
         self.went_back = went_back
 
 
+def _check(rows: Sequence[Row], seen: Position) -> None:
+    """That the log goes on from there."""
+    if not rows:
+        raise StoreError("the database is being restored")
+    number, own, previous = rows[0][:3]
+    if number > seen.number + 1:
+        raise _Astray(went_back=False)
+    if number < seen.number or (own if number == seen.number else previous) != seen.nonce:
+        raise _Astray(went_back=True)
+
+
 class Follower:
     def __init__(
         self,
         database: Database,
-        prepare: Callable[[Sequence[Entry], Query], Awaitable[None]],
-        tell: Callable[[Sequence[Entry]], None],
+        prepare: Callable[[Sequence[Entry], Query], Awaitable[dict[str, Stream]]],
+        tell: Callable[[Sequence[Entry], dict[str, Stream]], None],
         on_trouble: Callable[[bool], None],
     ) -> None:
         """``on_trouble`` is told whether it is for good."""
@@ -65,7 +77,7 @@ class Follower:
         self.position: Position
         #: The database's clock less ours, in seconds.
         self.skew = 0.0
-        #: Held from a look at the log until its news is told, and while our own commit ends.
+        #: Held while our own commit ends. No news is told meanwhile.
         self.turn = asyncio.Lock()
         self.on_call: Callable[[], None] = lambda: None
         self._database = database
@@ -90,29 +102,24 @@ class Follower:
 
     async def read(self, connection: Connection) -> None:
         """Tell all that is new."""
-        query, more = partial(self._database.on, connection), True
-        while more:
-            async with self.turn:
-                before = time.time()
-                rows = await query(_NEWS, self.position.number)
-                clock = rows[0][5]
-                # It was read at some moment of the query, so move no further than that shows.
-                self.skew = min(max(self.skew, clock - time.time()), clock - before)
-                if news := self._continuing(rows):
-                    decoded = [entries.decode(row[4]) for row in news]
-                    await self._prepare(decoded, query)
+        query = partial(self._database.on, connection)
+        while True:
+            seen, before = self.position, time.time()
+            rows = await query(_NEWS, seen.number)
+            _check(rows, seen)
+            # It was read at some moment of the query, so move no further than that shows.
+            self.skew = min(max(self.skew, rows[0][5] - time.time()), rows[0][5] - before)
+            seen = self.position
+            if news := [row for row in rows if row[0] > seen.number]:
+                decoded = [entries.decode(row[4]) for row in news]
+                streams = await self._prepare(decoded, query)
+                async with self.turn:
+                    if self.position != seen:
+                        continue
                     self.position = Position(news[-1][0], news[-1][1], news[-1][3])
-                    self._tell(decoded)
-            more = len(rows) == _PAGE
-
-    def _continuing(self, rows: Sequence[Row]) -> Sequence[Row]:
-        seen, nonce, _ = self.position
-        number, own, previous = rows[0][:3]
-        if number > seen + 1:
-            raise _Astray(went_back=False)
-        if number < seen or (own if number == seen else previous) != nonce:
-            raise _Astray(went_back=True)
-        return rows[1:] if number == seen else rows
+                    self._tell(decoded, streams)
+            if len(rows) < _PAGE:
+                return
 
     def _hinted(self, _: object, __: int, ___: str, hint: object) -> None:
         if hint == CALL:
@@ -134,6 +141,12 @@ class Follower:
                 if isinstance(error, _Astray) and await self._give_up(error):
                     return
                 self._on_trouble(False)
+            except Exception:
+                log.exception("cannot follow the log")
+                database.down = StoreError("a fault in the server; see its log")
+                self._answer(len(self._waiters), database.down)
+                self._on_trouble(True)
+                return
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _give_up(self, error: _Astray) -> bool:
@@ -163,6 +176,8 @@ class Follower:
             )
             await self._look(connection)
             await database.on(connection, schema.VOUCH)
+            if not await database.on(connection, schema.ORIGINAL):
+                raise _Astray(went_back=True)
             if database.down:
                 log.info("PostgreSQL is back")
                 database.down = None

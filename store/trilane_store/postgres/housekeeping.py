@@ -5,8 +5,9 @@ Any node does it. A reader sees a step whole or not at all, so none of it is in 
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import groupby
 from typing import Final
+
+from trilane_protocol.batches import Batch
 
 from .. import garbage, segments
 from ..checksum import Row
@@ -65,20 +66,22 @@ _SHORTEN: Final = f"""
 
 def _joined(rows: Sequence[Row]) -> Iterator[Row]:
     """A damaged one stays as it is, for whoever reads it to be told."""
-    for id, own in groupby(sorted(rows, key=lambda row: (row[0], row[1])), lambda row: row[0]):
-        left = list(own)
-        while left:
-            try:
-                run = list(segments.run_from(left, left[0][1] - left[0][2]))
-            except Damaged:
-                damaged = left.pop(0)
-                yield *damaged[:3], len(damaged[5]), *damaged[3:]
-                continue
-            stamps: list[Stamp] = []
-            for batch, row in run:
-                stamps += segments.between(segments.stamps_of(row), batch.offset, batch.end)
-            yield from segments.to_rows(id, [batch for batch, _ in run], segments.packed(stamps))
-            del left[: len(run)]
+    run: list[Batch] = []
+    stamps: list[Stamp] = []
+    id = 0
+    for row in sorted(rows, key=lambda row: (row[0], row[1])):
+        try:
+            batch = segments.to_batch(row)
+        except Damaged:
+            yield *row[:3], len(row[5]), *row[3:]
+            continue
+        if run and (row[0], batch.offset) != (id, run[-1].end):
+            yield from segments.to_rows(id, run, segments.packed(stamps))
+            run, stamps = [], []
+        id = row[0]
+        run.append(batch)
+        stamps += segments.between(segments.stamps_of(row), batch.offset, batch.end)
+    yield from segments.to_rows(id, run, segments.packed(stamps))
 
 
 class Housekeeping:
@@ -86,19 +89,22 @@ class Housekeeping:
         self._database = database
         #: The streams up to this one have been looked at in this round of sealing.
         self._sealed_up_to = 0
+        self._next_round = 0
 
     async def step(self, now: int) -> bool:
         """Whether more is due."""
-        if any([await self._seal(now), await self.collect(), await self.shorten(now - LOG_MS)]):
+        if any([await self.collect(), await self.shorten(now - LOG_MS), await self._seal(now)]):
             return True
         await self._database.fetch(calls.FORGET)
         return False
 
     async def _seal(self, now: int) -> bool:
         database = self._database
+        if now < self._next_round:
+            return False
         due = await database.fetch(_NEXT_DUE, self._sealed_up_to, now - _SEAL_AFTER_MS)
         if not due:
-            self._sealed_up_to = 0
+            self._sealed_up_to, self._next_round = 0, now + _SEAL_AFTER_MS // 10
             return False
         async with database.locked(Lock.SEGMENTS) as connection:
             rows = await database.on(connection, _TAKE_LOOSE, [id for (id,) in due])
@@ -114,8 +120,11 @@ class Housekeeping:
         if not await database.fetch(_NOTES):
             return False
         async with database.locked(Lock.SEGMENTS) as connection:
-            await _collect(partial(database.on, connection))
+            done = await _collect(partial(database.on, connection))
             await database.commit(connection)
+        # One at a time, since a commit may be replacing several in another order.
+        for note in done:
+            await database.fetch(_CLEAR, note[0], note[1], note[3])
         return True
 
     async def shorten(self, before: int, up_to: int = -1) -> bool:
@@ -123,10 +132,12 @@ class Housekeeping:
         return len(await self._database.fetch(_SHORTEN, before, up_to)) >= _STEP_ROWS - 1
 
 
-async def _collect(query: Query) -> None:
-    room = _GARBAGE_ROWS
+async def _collect(query: Query) -> list[Row]:
+    """Returns the notes of which nothing is left."""
+    room, done = _GARBAGE_ROWS, list[Row]()
     for row in await query(_NOTES):
         for span in garbage.noted(record_of(row)):
             if (room := room - len(await query(_REMOVE, *span))) <= 0:
-                return
-        await query(_CLEAR, row[0], row[1], row[3])
+                return done
+        done.append(row)
+    return done

@@ -17,7 +17,7 @@ from ..sqlite.lock import Lock
 from ..sqlite.scanning import Progress, database_of, reading
 from ..sqlite.store import LAST_ID
 from . import schema
-from .database import shown
+from .database import COPYING, shown
 from .rows import record_row
 
 
@@ -59,6 +59,7 @@ async def migrate(data: Path, url: str, progress: Progress) -> Moved:
         async with schema.prepared(url) as target:
             if await target.fetchval("SELECT EXISTS (TABLE streams) OR EXISTS (TABLE records)"):
                 raise StoreError(f"{shown(url)} holds data already; choose an empty database")
+            await target.execute(f"SET application_name = '{COPYING}'")
             counts = {}
             for table, (sql, convert) in _TABLES.items():
                 rows: Iterable[Row] = map(convert, source.execute(sql))

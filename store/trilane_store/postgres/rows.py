@@ -32,9 +32,9 @@ SEARCH: Final = f"""
 #: An index entry holds 2,704 bytes. Longer ids that agree in this many are in no order.
 _KEY_BYTES: Final = 2060
 _RECORDS: Final = "SELECT collection, coalesce(long_id, key), version, value, due_at FROM records"
-RECORDS_BY_KEYS: Final = (
-    f"{_RECORDS} JOIN unnest($1::text[], $2::bytea[]) u (collection, key) USING (collection, key)"
-)
+#: The limit keeps it from becoming a join that goes through the table.
+RECORDS_BY_KEYS: Final = f"""SELECT found.* FROM unnest($1::text[], $2::bytea[]) u (c, k),
+    LATERAL ({_RECORDS} WHERE collection = c AND key = k LIMIT 1) found"""
 _UNDER: Final = "collection = $1 AND key >= $2 AND key < $3"
 #: With no more records than this under a prefix, they are sorted. With more, it is quicker to go
 #: through the collection by rank, and pass over those of other prefixes.

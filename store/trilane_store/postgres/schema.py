@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Final
 
 from ..errors import StoreError
 from ..model import SIGNING_KEYS
-from .database import Lock, connect, shown, translating
+from .database import connect, lock_for_long, shown, translating
 
 if TYPE_CHECKING:
     from .database import Connection
@@ -132,8 +132,16 @@ MIGRATIONS: Final = [
 _PLACE: Final = "tableoid || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8) || '/'"
 _IS_ORIGINAL: Final = f"origin = {_PLACE} || xmin"
 _ORIGIN: Final = f"origin = {_PLACE} || pg_current_xact_id()::xid"
-#: For a node that has found all that it knows still there.
-VOUCH: Final = f"UPDATE meta SET {_ORIGIN} WHERE NOT {_IS_ORIGINAL}"
+ORIGINAL: Final = f"SELECT FROM meta WHERE {_IS_ORIGINAL}"
+#: For a node that has found all that it knows still there. That can clear only a new timeline.
+VOUCH: Final = f"""UPDATE meta SET {_ORIGIN}
+    WHERE NOT {_IS_ORIGINAL} AND origin LIKE tableoid || '/%/' || xmin"""
+#: A dump makes the keys last, once all the rows are there.
+_IS_WHOLE: Final = """
+    SELECT EXISTS (TABLE meta) AND bool_and(relname = 'meta' OR oid IN (
+        SELECT conrelid FROM pg_constraint WHERE contype = 'p'
+    )) FROM pg_class WHERE relnamespace = 'trilane'::regnamespace AND relkind = 'r'
+"""
 #: With a number left out of the log, every node that is running knows that it has missed something.
 BREAK_LOG: Final = f"""
     WITH old AS (DELETE FROM log RETURNING *)
@@ -162,6 +170,8 @@ async def _version(connection: Connection, url: str) -> int:
         raise StoreError(f"{shown(url)} is a standby; name the primary")
     if not has_schema:
         await connection.execute("CREATE SCHEMA trilane")
+    if made and not await connection.fetchval(_IS_WHOLE):
+        raise StoreError(f"{shown(url)} is only partly restored; let that finish")
     version: int = await connection.fetchval("SELECT version FROM meta") if made else 0
     if version > len(MIGRATIONS):
         raise StoreError(f"{shown(url)} was written by a newer Trilane; upgrade this one")
@@ -174,9 +184,9 @@ async def prepared(url: str) -> AsyncIterator[Connection]:
     with translating():
         connection = await connect(url)
         try:
-            await connection.execute(f"BEGIN; {Lock.SEGMENTS}; {Lock.COMMIT}")
+            await lock_for_long(connection)
             version = await _version(connection, url)
-            if version and not await connection.fetchval(f"SELECT {_IS_ORIGINAL} FROM meta"):
+            if version and not await connection.fetch(ORIGINAL):
                 log.warning("this database is a restored copy, so every stream gets a new epoch")
                 await connection.execute(RENEW_EPOCHS)
             for number, script in enumerate(MIGRATIONS[version:], version + 1):

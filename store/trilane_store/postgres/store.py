@@ -10,10 +10,8 @@ import asyncio
 import contextlib
 import logging
 import secrets
-from collections import ChainMap
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from functools import partial
-from typing import Final, Self, TypeVar
+from typing import TYPE_CHECKING, Final, Self, TypeVar
 
 from trilane_protocol.batches import Batch
 from trilane_protocol.states import Status
@@ -34,6 +32,9 @@ from .entries import Entry
 from .follower import Follower, Position
 from .housekeeping import Housekeeping
 from .rows import Query, RecordReader
+
+if TYPE_CHECKING:
+    from .database import Connection
 
 log = logging.getLogger(__name__)
 
@@ -97,8 +98,6 @@ class PostgresStore(SegmentedStore, RecordReader):
         self._follower = Follower(database, self._prepare, self._tell, self._troubled)
         self._housekeeping = Housekeeping(database)
         self._calls: Calls
-        #: The streams that some entries append to and that were not known, as they are by now.
-        self._ahead: dict[str, Stream] = {}
         self._reads: dict[tuple[int, ...], asyncio.Task[list[Batch]]] = {}
 
     @classmethod
@@ -144,20 +143,24 @@ class PostgresStore(SegmentedStore, RecordReader):
         # Tidying then fails, by which the committer finds out even if nobody writes.
         (self.lost if for_good else self.untidy).set()
 
-    async def _prepare(self, news: Sequence[Entry], query: Query) -> None:
-        if not self._turn.locked():  # A commit counts on what it has loaded.
-            self._committed.evict()
-        names = {append.name for entry in news for append in entry.appends}
-        self._ahead = await self._committed.fetch(names, query)
-
-    def _tell(self, news: Sequence[Entry]) -> None:
+    async def _prepare(self, news: Sequence[Entry], query: Query) -> dict[str, Stream]:
+        """The streams that they append to. One that is not known comes as it is by now."""
         committed = self._committed
-        known = ChainMap(committed.known, self._ahead) if self._ahead else committed.known
+        if not self._turn.locked():  # A commit counts on what it has loaded.
+            committed.evict()
+        names = {append.name for entry in news for append in entry.appends}
+        known = {name: committed.known[name] for name in names & committed.known.keys()}
+        return known | await committed.fetch(names, query)
+
+    def _tell(self, news: Sequence[Entry], streams: dict[str, Stream]) -> None:
+        committed = self._committed
         for entry in news:
             committed.stored(entry.written)
             for key in entry.large:
                 committed.remembered.pop(key, None)
-            self._announce(entry.changes(known), entry.written, own=False)
+            changes = entry.changes(streams)
+            committed.known.update((change.stream.name, change.stream) for change in changes)
+            self._announce(changes, entry.written, own=False)
         self.after_others()
 
     # Writing
@@ -170,7 +173,7 @@ class PostgresStore(SegmentedStore, RecordReader):
                 async with database.locked(*locks, Lock.COMMIT) as connection:
                     await follower.read(connection)
                     commit = _Commit(
-                        partial(database.on, connection), follower.position.last_id, self.now
+                        self._under_lock(connection), follower.position.last_id, self.now
                     )
                     result = await body(commit)
                     planned = await self._write_down(commit)
@@ -187,6 +190,18 @@ class PostgresStore(SegmentedStore, RecordReader):
                 self._committed.stored(commit.written)
                 self._announce(commit.changes, commit.written)
         return result
+
+    def _under_lock(self, connection: Connection) -> Query:
+        position = self._follower.position
+
+        async def query(sql: str, *arguments: object) -> Sequence[Row]:
+            found = await self._database.on(connection, sql, *arguments)
+            # A late answer must not be remembered in place of what others have written since.
+            if self._follower.position != position:
+                raise StoreError("this node was too slow, and another has cut it off")
+            return found
+
+        return query
 
     async def _write_down(self, commit: _Commit) -> Row | None:
         if not (commit.changes or commit.written or commit.logged):
@@ -205,12 +220,14 @@ class PostgresStore(SegmentedStore, RecordReader):
         database = self._database
         try:
             async with database.locked(Lock.COMMIT) as connection:
-                sql = "SELECT FROM log WHERE number = $1 AND nonce = $2"
-                found = await database.on(connection, sql, *entry[:2])
+                sql = "SELECT number, nonce FROM log WHERE number >= $1 ORDER BY number LIMIT 1"
+                found = await database.on(connection, sql, entry[0])
                 await database.commit(connection)
         except StoreError as error:
             raise Undecided(str(error)) from None
-        return bool(found)
+        if found and found[0][0] > entry[0]:
+            raise Undecided("the log has moved on")
+        return bool(found and found[0][1] == entry[1])
 
     async def write(self, operations: Sequence[Operation]) -> list[Outcome]:
         needs, committed = Needs(operations), self._committed
@@ -265,8 +282,8 @@ class PostgresStore(SegmentedStore, RecordReader):
             pass
         last = await asyncio.shield(self._database.start(self._commit(mark)))
         await self.ask_others()
-        while await self._housekeeping.shorten(0, last):
-            pass
+        while await self._query("SELECT FROM log WHERE number <= $1 LIMIT 1", last):
+            await self._housekeeping.shorten(0, last)
 
     # Reading
 

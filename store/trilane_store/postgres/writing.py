@@ -19,7 +19,10 @@ Statement = tuple[str, *tuple[Any, ...]]
 
 
 class _Part(NamedTuple):
-    """Its rows are sent as an array for each column, so its text is the same for any number."""
+    """Its rows are sent as an array for each column, so its text is the same for any number.
+
+    The text can name them all as a table, and then each by itself.
+    """
 
     sql: str
     types: Sequence[str]
@@ -30,19 +33,22 @@ _STREAM_TYPES: Final = tuple(
     for kind in Stream.__annotations__.values()
 )
 _NEW_VALUES: Final = ", ".join(f"excluded.{field}" for field in Stream.__struct_fields__)
+# None of these is a join, whose plan for a small table would be kept when that has grown.
+#: The ids are sorted, so each row finds its place in the arrays by bisection.
 _APPENDS: Final = _Part(
-    """UPDATE streams SET (next_offset, seq, updated_at) = (u.head, u.count, u.at)
-    FROM {} u (stream, head, count, at) WHERE name = u.stream""",
-    ("text", *["bigint"] * 3),
+    """UPDATE streams SET next_offset = ({2})[width_bucket(id, {1})],
+    seq = ({3})[width_bucket(id, {1})], updated_at = ({4})[width_bucket(id, {1})]
+    WHERE id = ANY({1})""",
+    ("bigint",) * 4,
 )
 _STREAMS: Final = _Part(
     f"""INSERT INTO streams ({STREAM_COLUMNS}) SELECT * FROM {{}}
     ON CONFLICT (name) DO UPDATE SET ({STREAM_COLUMNS}) = ({_NEW_VALUES})""",
     _STREAM_TYPES,
 )
-_NO_STREAMS: Final = _Part("DELETE FROM streams USING {} u (gone) WHERE name = gone", ("text",))
+_NO_STREAMS: Final = _Part("DELETE FROM streams WHERE name = ANY({1})", ("text",))
 _ATTEMPTS: Final = _Part("INSERT INTO attempts SELECT * FROM {}", (*["bigint"] * 4, "text"))
-_NO_ATTEMPTS: Final = _Part("DELETE FROM attempts USING {} u (id) WHERE stream = id", ("bigint",))
+_NO_ATTEMPTS: Final = _Part("DELETE FROM attempts WHERE stream = ANY({1})", ("bigint",))
 _SEGMENTS: Final = _Part(
     "INSERT INTO segments SELECT * FROM {}", (*["bigint"] * 5, "bytea", "bytea", "bigint")
 )
@@ -52,7 +58,10 @@ _RECORDS: Final = _Part(
     ("text", "bytea", "bytea", "bigint", "bytea", "bigint"),
 )
 _NO_RECORDS: Final = _Part(
-    "DELETE FROM records USING {} u (c, k) WHERE collection = c AND key = k", ("text", "bytea")
+    """DELETE FROM records WHERE ctid = ANY(ARRAY(
+        SELECT (SELECT ctid FROM records WHERE collection = c AND key = k) FROM {} u (c, k)
+    ))""",
+    ("text", "bytea"),
 )
 _LOG: Final = _Part("INSERT INTO log SELECT * FROM {}", (*["bigint"] * 5, "bytea"))
 
@@ -61,8 +70,9 @@ _LOG: Final = _Part("INSERT INTO log SELECT * FROM {}", (*["bigint"] * 5, "bytea
 def _sql(parts: tuple[_Part, ...], hint: str | None) -> str:
     clauses, used = [], 0
     for index, (sql, types) in enumerate(parts):
-        arrays = ", ".join(f"${used + n}::{kind}[]" for n, kind in enumerate(types, 1))
-        clauses.append(f"part{index} AS ({sql.format(f'unnest({arrays})')})")
+        arrays = [f"${used + n}::{kind}[]" for n, kind in enumerate(types, 1)]
+        table = f"unnest({', '.join(arrays)})"
+        clauses.append(f"part{index} AS ({sql.format(table, *arrays)})")
         used += len(types)
     last = f"pg_notify('{CHANNEL}', '{hint}')" if hint else "1"
     return f"WITH {', '.join(clauses)} SELECT {last}"
@@ -91,7 +101,7 @@ def commit(changes: Collection[Change], written: Written, entry: Row, node: int)
         for row in segments.of_change(change, now):
             rows[_SEGMENTS].append((*row, now if row[3] < _SEALED_BYTES else None))
         if stream.revision == change.before.revision:
-            rows[_APPENDS].append((stream.name, stream.next_offset, stream.seq, stream.updated_at))
+            rows[_APPENDS].append((stream.id, stream.next_offset, stream.seq, stream.updated_at))
             continue
         revised[stream.name] = stream
         rows[_ATTEMPTS] += change.attempt_rows()
@@ -99,6 +109,7 @@ def commit(changes: Collection[Change], written: Written, entry: Row, node: int)
             rows[_NO_ATTEMPTS].append((stream.id,))
         if note := garbage.left_by(change):
             kept.append(note)
+    rows[_APPENDS].sort(key=lambda row: row[0])
     rows[_STREAMS] = [astuple(stream) for stream in revised.values() if not stream.is_gone]
     rows[_NO_STREAMS] = [(name,) for name, stream in revised.items() if stream.is_gone]
     rows[_NO_RECORDS] = []
