@@ -13,8 +13,6 @@ from tests.support.clock import wait_until
 from tests.support.processes import fails, spawn, succeeds
 from tests.support.terminal import read_until
 
-pytestmark = pytest.mark.both_stores
-
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 

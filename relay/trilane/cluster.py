@@ -3,7 +3,8 @@
 All else reaches them through the store. There is no leader, and a node that is silent has nobody.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+import time
+from collections.abc import Collection, Sequence
 from typing import Any, Final
 
 import msgspec
@@ -20,8 +21,8 @@ from .coordination.peers import Peer
 from .coordination.presence import POSITION
 from .core.hub import Hub
 
-_Listing = Callable[[Any, Sequence[str]], Awaitable[Payload]]
-
+#: By this long after an outage, the other nodes and their clients are back too.
+_RETURN_SECONDS: Final = 15.0
 _KINDS: Final = {kind.op: kind for kind in (commands.ListAgents, commands.ListViewers)}
 
 
@@ -44,11 +45,22 @@ class Cluster:
         self._store = store
         self._hub = hub
         self._coordinator = coordinator
+        self._unsure_until = 0.0
         store.answer = self._answer
+        store.after_outage = self._after_outage
+        coordinator.expiry.followed = self._may_be_followed
         store.watch(self._committed)
         coordinator.producers.absences.elsewhere = self._attended_elsewhere
         for kind in _KINDS.values():
             coordinator.lookups.kinds[kind] = self._listing
+
+    def _after_outage(self) -> None:
+        self._coordinator.producers.absences.begin_again()
+        self._unsure_until = time.monotonic() + _RETURN_SECONDS
+
+    def _may_be_followed(self, name: str) -> bool:
+        """Other nodes could not renew what they follow while the database was away."""
+        return bool(self._hub.followed(name)) or time.monotonic() < self._unsure_until
 
     async def _ask(self, **question: object) -> list[Any]:
         return list(map(jsontext.loads, await self._store.ask_others(jsontext.dumps(question))))
@@ -57,7 +69,7 @@ class Cluster:
         match jsontext.loads(question):
             case {"attended": names}:
                 absences = self._coordinator.producers.absences
-                return jsontext.dumps([name for name in names if not absences.is_missed(name)])
+                return jsontext.dumps([name for name in names if not absences.is_overdue(name)])
             case {"list": op, "request": request, "prefixes": prefixes}:
                 return jsontext.dumps(
                     await self._page(msgspec.convert(request, _KINDS[op]), prefixes)

@@ -55,9 +55,15 @@ class Store(Reader):
         self.lost = asyncio.Event()
         #: Called when watchers have been told of others' writes.
         self.after_others: Callable[[], None] = lambda: None
+        #: Called when it can be reached again, before any read or write succeeds.
+        self.after_outage: Callable[[], None] = lambda: None
         #: Answers what another handle asks.
         self.answer: Callable[[bytes], Awaitable[bytes]] | None = None
         self._watchers: list[tuple[Watcher, bool]] = []
+
+    @property
+    def reachable(self) -> bool:
+        return True
 
     def watch(self, watcher: Watcher, only_own: bool = False) -> None:
         """Be told of each write, in order and once durable: of this handle's before it returns.

@@ -61,7 +61,7 @@ def test_trim_erase_and_rm(process):
     assert "cannot become ephemeral" in fails("pipe", "s", "--ephemeral")
     succeeds("rm", "s")
     said = fails("erase", "s", "--reason", "r", "--yes")
-    assert "nothing written to it is in any file" in said
+    assert "what was left of it has been erased" in said
     assert stored_with(process, "SECRET") == []
 
 

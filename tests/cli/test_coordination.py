@@ -8,8 +8,6 @@ import pytest
 from tests.support.processes import fails, spawn, succeeds, trilane
 from tests.support.terminal import read_until
 
-pytestmark = pytest.mark.both_stores
-
 COMMIT = {"key": "k", "steps": [{"do": "append", "stream": "s", "chunks": ["é"], "offset": 0}]}
 
 

@@ -16,8 +16,6 @@ from trilane.server import roster
 from trilane.server.durable import bodies
 from trilane_protocol.limits import MAX_MESSAGE_BYTES
 
-pytestmark = pytest.mark.both_stores
-
 
 def post(server, body=b"", *headers, length=None):
     lines = [

@@ -1,6 +1,7 @@
 """Each feature, with its two ends on different nodes."""
 
 import asyncio
+from contextlib import asynccontextmanager
 
 import pytest
 
@@ -181,3 +182,49 @@ async def test_a_stream_that_is_followed_on_one_node_does_not_expire_on_another(
                     await server.services.committer.settled()
                     await server.services.store.catch_up()
             assert await status(a, "s") == "open"
+
+
+@asynccontextmanager
+async def outage(postgres, *servers):
+    postgres.stop()
+    try:
+        await until(lambda: not any(one.services.store.reachable for one in servers))
+        yield
+    finally:
+        postgres.start()
+    await until(lambda: all(one.services.store.reachable for one in servers))
+
+
+async def test_an_outage_uses_up_neither_a_ttl_nor_a_grace(postgres, a, clock):
+    async with streams_client(a.url, a.token) as http:
+        await http.put("followed elsewhere", headers=TEXT | {"Stream-TTL": "30"})
+        await (producer := await a.wire()).ask("open", stream="moving", key="k")
+        async with outage(postgres, a):
+            producer.abort()
+            await until(lambda: not a.services.coordinator.register.peers)
+            await clock.advance(58)
+        await clock.advance(10)
+        while a.services.committer.failure:
+            await clock.advance(1)
+            await asyncio.sleep(0.01)
+        assert [await status(a, name) for name in ("followed elsewhere", "moving")] == ["open"] * 2
+
+
+async def test_a_node_without_the_database_sends_its_clients_away(postgres, a, clock):
+    wire = await a.wire()
+    async with streams_client(a.url, a.token) as http:
+        await http.put("s", headers=TEXT)
+        async with follow(http, "s"), outage(postgres, a):
+            await clock.advance(7)
+            assert await close_code(wire) == 1012
+            await until(lambda: not a.services.hub.followed("s"))
+
+
+async def test_nodes_that_both_miss_a_producer_do_not_leave_it_to_each_other(a, b, here, clock):
+    await (producer := await a.wire()).ask("open", stream="s", key="k")
+    producer.abort()
+    await until(lambda: len(a.services.coordinator.register.peers) == 1)
+    b.services.coordinator.producers.absences.begin("s")
+    await clock.advance(61, step=61)
+    await listed(viewer := here.subscribe("s"))
+    assert viewer.ending.status == "abandoned"

@@ -240,7 +240,8 @@ async def test_while_it_is_down_writes_are_refused_and_then_go_on(postgres, serv
     finally:
         postgres.start()
     await becomes(200)
-    await wire.produce("s", ["b"], seq=1)
+    wire.abort()
+    await (wire := await Wire.connect(served.url, served.token)).produce("s", ["b"], seq=1)
     wire.abort()
     assert succeeds("tail", "--no-follow", "s").stdout == b"ab"
     assert not served.data.exists()
@@ -315,6 +316,8 @@ async def test_a_folder_is_migrated_and_its_consumers_carry_on(tmp_path, databas
         assert "in use" in fails("migrate", "--data", old.data, "--store", database)
     done = succeeds("migrate", "--data", old.data, "--store", database).stderr.decode()
     assert "copied: 4 streams" in done
+    assert "was migrated" in fails("serve", "--port", "0", "--data", old.data)
+    (old.data / "migrated").unlink()
     assert "holds data already" in fails("migrate", "--data", old.data, "--store", database)
     monkeypatch.setenv("TRILANE_TOKEN", old.token)
     with ServerProcess(tmp_path / "unused", "--store", database) as new:
@@ -337,6 +340,7 @@ def test_what_keeps_a_node_from_starting_is_one_line_with_no_password(
 ):
     serve = ("serve", "--port", "0", "--store")
     assert "TRILANE_TOKEN" in fails(*serve, database)
+    assert "no streams" in fails("renew-epochs", "--store", database)
     monkeypatch.setenv("TRILANE_TOKEN", "a-token")
     with_password = database.replace("@", ":hunter2@")
     postgres.sql("CREATE DATABASE latin OWNER relay ENCODING 'LATIN1' TEMPLATE template0")
@@ -346,6 +350,7 @@ def test_what_keeps_a_node_from_starting_is_one_line_with_no_password(
     for url, cause in [
         (with_password, "newer Trilane"),
         (f"{with_password.rpartition('/')[0]}/latin?password=hunter2", "UTF8"),
+        (f"{with_password}?sslmode=verify-full", "certificate"),
         (f"{with_password}x", "does not exist"),
         (with_password.replace("hunter2", "hunter2/x"), "must look like"),
     ]:

@@ -105,6 +105,7 @@ async def test_viewers_are_told_of_a_trim_and_of_a_deletion(server, relay):
 
 
 @pytest.mark.parametrize("crash", [False, True])
+@pytest.mark.sqlite_only
 async def test_room_is_given_back_in_small_steps_between_commits(server, relay, crash):
     wire, store = await server.wire(), server.services.store
     await wire.fill("big", numbered(100, size=400_000), per_frame=5)

@@ -223,6 +223,7 @@ async def test_too_many_subscriptions(viewer, monkeypatch):
     assert [reply.get("code") for reply in replies] == [None, None, None, "limit"]
 
 
+@pytest.mark.sqlite_only
 async def test_a_damaged_segment_is_told_after_what_comes_before_it(server, agent):
     await agent.fill("s", numbered(300, size=1000), per_frame=50)
     await server.stop()

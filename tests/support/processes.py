@@ -37,7 +37,7 @@ class ServerProcess:
     def __init__(self, data, *arguments, command=TRILANE):
         self.data, self.port = data, 0
         self.store = dict(itertools.pairwise(arguments)).get("--store")
-        self._command = [*command, "serve", "--data", str(data), *arguments]
+        self._command = [*command, "serve", *["--data", str(data)] * (not self.store), *arguments]
         self._log = data.with_suffix(".log")
 
     def __enter__(self):

@@ -143,8 +143,8 @@ async def test_a_large_run_ends_and_is_deleted_in_steps(server, relay, tasks, ho
     )
     await tasks.delete("r")
     store = server.services.store
-    kept = await store._reader.query("SELECT DISTINCT collection FROM records")
-    assert set(kept) <= {("garbage",)}
+    kept = await store._query("SELECT DISTINCT collection FROM records", *[()] * (not store.shared))
+    assert set(map(tuple, kept)) <= {("garbage",)}
     assert (await tasks.submit(graph(a={}))).added == 1
     assert len(await texts(relay, "r")) == 2
 

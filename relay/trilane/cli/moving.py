@@ -18,7 +18,7 @@ def migrate(data: Path, store: str) -> None:
     """Copy a data folder into PostgreSQL, all of it or nothing.
 
     Offsets, epochs and cursors stay as they are, so consumers carry on. With the same
-    TRILANE_TOKEN, so do scoped tokens. Do not serve the folder again afterwards.
+    TRILANE_TOKEN, so do scoped tokens. The folder is then marked, and not served again.
     """
     from trilane_store.postgres import moving
 

@@ -31,7 +31,7 @@ def trim(name: str, before: int | None, keep: int | None, **where: Any) -> None:
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 @client_options
 def rm(names: tuple[str, ...], **where: Any) -> int:
-    """Delete streams. To be sure that they are in no file any more, use erase afterwards."""
+    """Delete streams. To have what is left of them wiped, use erase afterwards."""
     failed = False
     with connect(**where) as relay:
         for name in names:
@@ -56,8 +56,8 @@ def erase(
 ) -> None:
     """Remove the content of the stream NAME for good, and keep its offsets.
 
-    When this returns, it is in none of the server's files. Backups are not touched. The stream's
-    metadata stays, unless you `rm` it first.
+    When this returns, it is in none of the server's files, or on PostgreSQL in none of its rows.
+    Backups are not touched. The stream's metadata stays, unless you `rm` it first.
     """
     if blob and (start, to) != (None, None):
         raise click.UsageError("A blob is erased whole.")

@@ -134,6 +134,9 @@ def serve(log_level: str, log_format: str, **options: Any) -> int:
     Clients need a token. It is TRILANE_TOKEN if that is set. Otherwise it is made on the first
     start and kept in the data folder, where your own commands find it.
     """
+    given = click.get_current_context().get_parameter_source("data")
+    if options["store"] and given is click.core.ParameterSource.COMMANDLINE:
+        raise click.UsageError("Give --data or else --store, which TRILANE_STORE also sets.")
     # Until the server has handlers of its own, which end it with 0.
     signal.pthread_sigmask(signal.SIG_BLOCK, local.STOP_SIGNALS)
     # Here, so that client commands do not pay for loading the server.

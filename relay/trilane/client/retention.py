@@ -24,7 +24,8 @@ class Removing(Caller):
     ) -> Erased:
         """Remove the chunks from ``start`` through ``to``, by default all, and keep their offsets.
 
-        Returns once the content is in none of the server's files, unless this is a fork.
+        Returns once the content is in none of the server's files, or on PostgreSQL in none of its
+        rows, unless this is a fork.
         """
         place = {"stream": stream, "from": start, "to": to}
         reply = await self._wait("erase", None, key=new_token(), reason=reason, **place)

@@ -6,7 +6,6 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from itertools import islice, takewhile
-from random import uniform
 from typing import Final
 
 from trilane_protocol.errors import Refusal
@@ -65,6 +64,11 @@ class Absences:
     def end(self, name: str) -> None:
         self._deadlines.pop(name, None)
 
+    def begin_again(self) -> None:
+        """No producer could have come back until now."""
+        for name in list(self._deadlines):
+            self.begin(name)
+
     async def _run(self) -> None:
         deadlines = self._deadlines
         while True:
@@ -73,16 +77,16 @@ class Absences:
                 await self._some.wait()
             await asyncio.sleep(next(iter(deadlines.values())) - self._loop.time())
             now = self._loop.time()
-            due = list(takewhile(lambda n: deadlines[n] <= now, islice(deadlines, _STEP)))  # noqa: B023
+            due = list(takewhile(lambda n: deadlines[n] <= now, islice(deadlines, _PATROL_STEP)))  # noqa: B023
             # They stay until it is done, so that no patrol takes them for newly missed.
             await self._give_up(due)
-            for name in filter(self._is_overdue, due):
+            for name in filter(self.is_overdue, due):
                 self.end(name)
 
-    def is_missed(self, name: str) -> bool:
+    def _is_missed(self, name: str) -> bool:
         return not self._attended(name) and name not in self._deadlines
 
-    def _is_overdue(self, name: str) -> bool:
+    def is_overdue(self, name: str) -> bool:
         return not self._attended(name) and self._deadlines.get(name, 0) <= self._loop.time()
 
     async def _open(self, step: int) -> AsyncIterator[list[str]]:
@@ -101,11 +105,10 @@ class Absences:
     async def _patrol(self) -> None:
         """A node that dies leaves its producers to be missed by the others."""
         while True:
-            # Two nodes that stayed in step would each leave a stream to the other for ever.
-            await asyncio.sleep(min(self._grace / 4, _LONGEST_PATROL_SECONDS) * uniform(0.5, 1))
+            await asyncio.sleep(min(self._grace / 4, _LONGEST_PATROL_SECONDS))
             async for names in self._open(_PATROL_STEP):
                 with contextlib.suppress(StoreError):
-                    for name in await self._everywhere(self.is_missed, names):
+                    for name in await self._everywhere(self._is_missed, names):
                         self.begin(name)
 
     async def _everywhere(self, holds: Callable[[str], bool], names: Sequence[str]) -> list[str]:
@@ -115,17 +118,18 @@ class Absences:
         return [name for name in missed if name not in elsewhere and holds(name)]
 
     async def _give_up(self, names: Sequence[str]) -> None:
-        async def abandon(view: View) -> None:
-            for name in filter(self._is_overdue, names):
+        async def abandon(view: View, some: Sequence[str]) -> None:
+            for name in filter(self.is_overdue, some):
                 stream = await view.stream(name)
                 if stream.status is Status.OPEN and _has_writer(stream):
                     status = Status.ABANDONED if stream.cancel_at is None else Status.CANCELLED
                     view.move(stream, rules.close(stream, status, view.now))
 
         try:
-            if names := await self._everywhere(self._is_overdue, names):
-                await self._committer.perform(Procedure(abandon, names))
+            lost = await self._everywhere(self.is_overdue, names)
+            for some in (lost[at : at + _STEP] for at in range(0, len(lost), _STEP)):
+                await self._committer.perform(Procedure(partial(abandon, some=some), some))
         except (StoreError, Refusal):
             # Nor could their producers have come back, so they get another grace.
-            for name in filter(self._is_overdue, names):
+            for name in filter(self.is_overdue, names):
                 self.begin(name)

@@ -86,7 +86,7 @@ async def erase(view: View, request: admin.Erase, identity: str) -> Payload | La
         raise Refusal(Code.CONFLICT, "this key was used for another erasure")
     if done and job.absent:
         raise Refusal(
-            Code.NOT_FOUND, "there is no such stream, and nothing written to it is in any file"
+            Code.NOT_FOUND, "there is no such stream, and what was left of it has been erased"
         )
     count = max(job.stop - job.start, 0)
     reply = {"offset": job.start, "count": count, "keptIn": job.kept_in, "done": bool(done)}

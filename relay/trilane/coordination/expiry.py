@@ -48,12 +48,12 @@ class Expiry:
     ) -> None:
         self._store = store
         self._committer = committer
-        self._followed = followed
+        self.followed = followed
 
     def is_over(self, stream: Stream, now: int) -> bool:
         if stream.expires_at is None or now < (deadline(stream) or 0):
             return False
-        return not (stream.ttl and self._followed(stream.name))
+        return not (stream.ttl and self.followed(stream.name))
 
     async def current(self, view: View, name: str) -> Stream:
         """Its timer may be a moment late."""
@@ -61,7 +61,7 @@ class Expiry:
         return await deletion.delete(view, stream) if self.is_over(stream, view.now) else stream
 
     def plan(self, view: View, stream: Stream) -> None:
-        if stream.ttl and self._followed(stream.name):
+        if stream.ttl and self.followed(stream.name):
             stream = view.move(stream, renewed(stream, view.now, _FOLLOWED_SLACK_MS))
             EXPIRIES.put(view, str(stream.id), stream.name, next_renewal(stream))
         elif stream.expires_at is not None:

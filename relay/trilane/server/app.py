@@ -35,6 +35,7 @@ from .settings import Settings, StartupError
 
 log = logging.getLogger(__name__)
 
+_SHED_SECONDS: Final = 3.0
 _SWEEP_SECONDS: Final = 20.0
 #: The longest that stopping waits for connections. Container runtimes allow ten by default.
 _STOP_SECONDS: Final = 8
@@ -96,6 +97,16 @@ async def _open(settings: Settings) -> Store:
     from trilane_store.postgres import PostgresStore  # It needs an extra.
 
     return await PostgresStore.open(settings.store)
+
+
+async def _shed(store: Store, roster: Roster) -> None:
+    """Send clients away while the database is out of reach, since another node may have it."""
+    was_reachable = True
+    while True:
+        await asyncio.sleep(_SHED_SECONDS)
+        for transport in () if was_reachable or store.reachable else list(roster.admitted):
+            cast(Connection, transport.get_protocol()).shutdown()  # Every kind has that.
+        was_reachable = store.reachable
 
 
 async def _sweep(hub: Hub) -> None:
@@ -161,6 +172,7 @@ async def serve(settings: Settings) -> AsyncIterator[Server]:
             services = await stack.enter_async_context(
                 _services(store, settings, metrics, token or "")
             )
+            stack.callback(asyncio.create_task(_shed(store, roster)).cancel)
             metrics.observe(services, roster)
             streams = DurableStreams(services, gate, roster, settings)
             async with _accepting(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator, Sequence
 from enum import IntEnum
@@ -27,6 +28,7 @@ NODES: Final = int.from_bytes(b"3LNN")
 OUR_LOCKS: Final = """locktype = 'advisory' AND objsubid = 2 AND granted
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"""
 
+_OF_TLS: Final = re.compile("sslmode|certificate")
 _READERS: Final = 4
 _CONNECT_SECONDS: Final = 5.0
 #: A connection that has been waited for this long is given up on.
@@ -96,7 +98,11 @@ async def connect(url: str, **options: Any) -> asyncpg.Connection[Any]:
             server_settings={"application_name": "trilane"},
             **options,
         )
-    except (ValueError, IndexError):  # Their messages can quote a part of the password.
+    except FileNotFoundError:
+        raise StoreError("a file that the store's URL or a PG variable names is missing") from None
+    except (ValueError, IndexError) as error:  # Most of these can quote a part of the password.
+        if isinstance(error, asyncpg.ClientConfigurationError) and _OF_TLS.search(str(error)):
+            raise StoreError(f"PostgreSQL: {str(error).splitlines()[0]}") from None
         form = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, percent-encoded"
         raise StoreError(f"the store's URL must look like {form}") from None
     try:

@@ -80,6 +80,7 @@ class Follower:
         #: Held while our own commit ends. No news is told meanwhile.
         self.turn = asyncio.Lock()
         self.on_call: Callable[[], None] = lambda: None
+        self.on_return: Callable[[], None] = lambda: None
         self._database = database
         self._prepare, self._tell, self._on_trouble = prepare, tell, on_trouble
         self._history = 0
@@ -180,6 +181,7 @@ class Follower:
                 raise _Astray(went_back=True)
             if database.down:
                 log.info("PostgreSQL is back")
+                self.on_return()
                 database.down = None
             connection.add_termination_listener(lambda _: self._due.set())
             with contextlib.suppress(StoreError):

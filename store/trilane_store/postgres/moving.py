@@ -13,6 +13,7 @@ from ..errors import StoreError
 from ..model import Stream
 from ..sqlite import SQLiteStore, journal, records, streams
 from ..sqlite.database import naming
+from ..sqlite.folder import MOVED
 from ..sqlite.lock import Lock
 from ..sqlite.scanning import Progress, database_of, reading
 from ..sqlite.store import LAST_ID
@@ -72,11 +73,14 @@ async def migrate(data: Path, url: str, progress: Progress) -> Moved:
             (last_id,) = source.execute(LAST_ID).fetchone()
             await target.execute("UPDATE log SET last_id = greatest(last_id, $1)", last_id)
             await target.execute(schema.BREAK_LOG)
+        (data / MOVED).touch()
     return Moved(counts["streams"], counts["records"])
 
 
 async def renew_epochs(url: str) -> int:
     """Returns how many streams there are."""
     async with schema.prepared(url) as connection:
+        if not (count := int(await connection.fetchval("SELECT count(epoch) FROM streams"))):
+            raise StoreError(f"{shown(url)} has no streams; is it the right database?")
         await connection.execute(schema.RENEW_EPOCHS)
-        return int(await connection.fetchval("SELECT count(epoch) FROM streams"))
+        return count

@@ -96,6 +96,7 @@ class PostgresStore(SegmentedStore, RecordReader):
         self._turn = asyncio.Lock()
         self._committed = Committed(lambda: self.now)
         self._follower = Follower(database, self._prepare, self._tell, self._troubled)
+        self._follower.on_return = lambda: self.after_outage()
         self._housekeeping = Housekeeping(database)
         self._calls: Calls
         self._reads: dict[tuple[int, ...], asyncio.Task[list[Batch]]] = {}
@@ -121,6 +122,10 @@ class PostgresStore(SegmentedStore, RecordReader):
     @property
     def now(self) -> int:
         return self._clock() + round(1000 * self._follower.skew)
+
+    @property
+    def reachable(self) -> bool:
+        return self._database.down is None
 
     def snapshot(self) -> contextlib.AbstractAsyncContextManager[Snapshot]:
         raise StoreError("this relay is on PostgreSQL; back that up with pg_dump")

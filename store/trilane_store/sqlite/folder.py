@@ -13,6 +13,8 @@ from . import header, lock, schema
 from .database import connect, read_only_uri
 from .lock import Lock
 
+#: A file that is there once the folder has been copied into PostgreSQL.
+MOVED: Final = "migrated"
 DATABASE: Final = "trilane.db"
 #: Larger pages make bulk writes and replay a tenth quicker, and double what a token writes to disk.
 PAGE_BYTES: Final = 8192

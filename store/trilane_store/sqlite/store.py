@@ -110,6 +110,8 @@ class SQLiteStore(SegmentedStore, RecordReader):
         path = data / folder.DATABASE
         advice = "; restore a backup into another folder, or use `trilane salvage`"
         try:
+            if (mark := data / folder.MOVED).exists():
+                raise StoreError(f"{data} was migrated to PostgreSQL; to go back, delete {mark}")
             with naming(path, advice):
                 return await cls._open(path, clock)
         except OSError as error:
