@@ -8,14 +8,14 @@ import psutil
 
 from ..postgres import Postgres
 from .system import Arrived, Expected
-from .trilane import Producer, Trilane, Viewer
+from .trilane import COMMAND, Producer, Trilane, Viewer
 
 
 class Node(Trilane):
     store = ""
 
-    def environment(self) -> dict[str, str]:
-        return super().environment() | {"TRILANE_STORE": self.store}
+    def command(self) -> list[str]:
+        return [*COMMAND, "serve", "--port", str(self.port), "--store", self.store]
 
 
 class Nodes(Node):
