@@ -11,8 +11,6 @@ from tests.support.clock import wait_until
 from tests.support.processes import TRILANE, ServerProcess, fails, spawn, succeeds, trilane
 from tests.support.terminal import read_until
 
-pytestmark = pytest.mark.both_stores
-
 
 def listing(*arguments):
     return list(map(json.loads, succeeds(*arguments, "--json").stdout.splitlines()))

@@ -1,3 +1,7 @@
+import asyncio
+import gc
+import itertools
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,6 +9,7 @@ import pytest
 
 import trilane
 from tests.support.wire import numbered
+from trilane.blocking.portal import Portal
 
 
 @pytest.fixture
@@ -117,3 +122,29 @@ def test_it_has_all_that_the_async_client_has(process):
             for facade in (relay, claim, lease, *groups):
                 assert public(facade._inner) - public(facade) <= {"keep", "leave"}
         assert list(relay.inboxes.messages()) == list(relay.leases.list()) == []
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_an_interrupt_at_any_line_of_a_call_comes_out_as_it_is():
+    portal = Portal()
+    portal.start()
+    for line in itertools.count():
+        left = iter(range(line))
+
+        def trace(frame, event, _, left=left):
+            if event == "line" and next(left, None) is None:
+                raise KeyboardInterrupt
+            return trace
+
+        waiting = asyncio.sleep(0.01, "done")
+        sys.settrace(trace)
+        try:
+            result = portal.call(waiting)
+        except KeyboardInterrupt:
+            continue
+        finally:
+            sys.settrace(None)
+        break
+    portal.release()
+    gc.collect()
+    assert (result, line > 10) == ("done", True)

@@ -169,7 +169,7 @@ async def test_what_is_erased_leaves_an_open_page(relay, visit):
     await expect(output(page)).to_have_text("kept 1 chunk erased from 1")
 
 
-@pytest.mark.parametrize("view", ["terminal", "text", "events"])
+@each_text_view
 async def test_loading_later_gets_well_on_when_lines_are_short(relay, visit, view):
     await relay.commit(Commit().append("job", [f"{number}\r\n" for number in range(60_000)]))
     page = await visit("streams/job", view=view, offset=30_000)

@@ -213,7 +213,7 @@ async def test_the_grace_starts_afresh_with_the_server(server, clock):
     await clock.advance(50)
     await (await server.wire()).ask("open", stream="returns", key="k")
     assert await status(server, "0") == "open"
-    await clock.advance(11)
+    await clock.advance(50 if server.store else 11)  # Nodes first have to find them missing.
     await becomes(server, "9", "abandoned")
     async with server.relay() as relay:
         still_open = await listed(relay.streams(status="open"))

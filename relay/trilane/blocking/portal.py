@@ -1,7 +1,9 @@
 """The way from a caller's thread to the loop's, and methods that take it."""
 
 import asyncio
-import concurrent.futures
+import contextlib
+import os
+import queue
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from itertools import chain
@@ -22,11 +24,13 @@ class Portal:
         self._thread = threading.Thread(target=self._run, name="trilane", daemon=True)
         #: The relay, and each producer in its block. One in another thread may outlast the relay.
         self._users = 0
+        #: In which it was started. A fork has no such thread.
+        self._process: int | None = None
         self._lock = threading.Lock()
 
     def start(self) -> None:
         self.loop = asyncio.new_event_loop()
-        self._users = 1
+        self._users, self._process = 1, os.getpid()
         self._thread.start()
 
     def _run(self) -> None:
@@ -35,16 +39,33 @@ class Portal:
 
     def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Wait for a coroutine's result. Ctrl-C cancels it."""
-        if self._stop.is_set() or not self._thread.is_alive():
+        # Thread.is_alive would stay false after being interrupted.
+        if self._process != os.getpid() or self._stop.is_set() or self.loop.is_closed():
             coroutine.close()
             raise Closed("the relay is not open; use it in a `with` block")
-        future = asyncio.run_coroutine_threadsafe(coroutine, self.loop)
+        # Not a concurrent future, whose condition breaks if a signal's handler raises within it.
+        done: queue.SimpleQueue[asyncio.Task[T]] = queue.SimpleQueue()
+        running: list[asyncio.Task[T]] = []
+
+        def start() -> None:
+            running.append(task := self.loop.create_task(coroutine))
+            task.add_done_callback(done.put)
+
+        def abandon() -> None:
+            for task in running:
+                task.cancel()
+                task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+
         try:
-            return future.result()
-        except concurrent.futures.CancelledError:
-            raise Closed("the relay was closed") from None
-        finally:
-            future.cancel()
+            self.loop.call_soon_threadsafe(start)
+            task = done.get()
+        except BaseException:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                self.loop.call_soon_threadsafe(abandon)
+            raise
+        if task.cancelled():
+            raise Closed("the relay was closed")
+        return task.result()
 
     def iterate(self, items: AsyncIterator[T]) -> Iterator[T]:
         async def following() -> list[T]:
