@@ -132,11 +132,15 @@ def test_an_interrupt_at_any_line_of_a_call_comes_out_as_it_is():
         left = iter(range(line))
 
         def trace(frame, event, _, left=left):
+            # Python ignores what a finalizer raises.
+            if frame.f_code.co_name in ("_remove", "__del__"):
+                return None
             if event == "line" and next(left, None) is None:
                 raise KeyboardInterrupt
             return trace
 
         waiting = asyncio.sleep(0.01, "done")
+        gc.disable()
         sys.settrace(trace)
         try:
             result = portal.call(waiting)
@@ -144,6 +148,7 @@ def test_an_interrupt_at_any_line_of_a_call_comes_out_as_it_is():
             continue
         finally:
             sys.settrace(None)
+            gc.enable()
         break
     portal.release()
     gc.collect()
