@@ -192,24 +192,23 @@ RULES: Final[dict[type, _Rule]] = {
     Backup: _always(Need(_ADMIN)),
 }
 
-#: All that a token for one stream allows beside what is free, each with the field that names it.
-_FOLLOWING: Final[dict[type, str]] = {
-    requests.Subscribe: "stream",
-    c.Describe: "stream",
-    c.Watch: "only",
-    browsing.FindOffset: "stream",
-    admin.ReadChunks: "stream",
-    durable.Head: "stream",
-    durable.Read: "stream",
-}
 
-
-def _follows(request: object, stream: str) -> bool:
-    """Not by a cursor, which is its maker's, nor with a field that makes it another watch."""
-    field = _FOLLOWING.get(type(request))
-    more = any(getattr(request, other, None) for other in ("cursor", "collection", "decisions"))
-    named = field is not None and getattr(request, field) == stream
-    return named and (isinstance(request, durable.Read) or not more)
+def _followed(request: object) -> str | None:
+    """The stream, if all that this does is follow one. A cursor would be the token's maker's."""
+    match request:
+        case requests.Subscribe() if not request.cursor:
+            return request.stream
+        case c.Watch() if not (request.collection or request.decisions):
+            return request.only
+        case (
+            c.Describe()
+            | browsing.FindOffset()
+            | admin.ReadChunks()
+            | durable.Head()
+            | durable.Read()
+        ):
+            return request.stream
+    return None
 
 
 def _is_met(need: Need, permit: Permit) -> bool:
@@ -237,7 +236,7 @@ def check(permit: Permit, request: object) -> None:
     if permit is ROOT:
         return
     rule = RULES[type(request)]
-    if permit.only is not None and rule is not _FREE and not _follows(request, permit.only):
+    if permit.only is not None and rule is not _FREE and _followed(request) != permit.only:
         raise Refusal(Code.FORBIDDEN, f"this needs a token for more than reading {permit.only!r}")
     for need in rule(request):
         if not _is_met(need, permit):

@@ -172,7 +172,8 @@ async def serve(settings: Settings) -> AsyncIterator[Server]:
             services = await stack.enter_async_context(
                 _services(store, settings, metrics, token or "")
             )
-            stack.callback(asyncio.create_task(_shed(store, roster)).cancel)
+            if store.shared:
+                stack.callback(asyncio.create_task(_shed(store, roster)).cancel)
             metrics.observe(services, roster)
             streams = DurableStreams(services, gate, roster, settings)
             async with _accepting(

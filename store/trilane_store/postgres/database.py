@@ -175,6 +175,10 @@ class Database:
         task.add_done_callback(self._finished)
         return task
 
+    async def to_its_end(self, work: Coroutine[Any, Any, T]) -> T:
+        """Even if its caller is cancelled, which would cost a connection or a commit's outcome."""
+        return await asyncio.shield(self.start(work))
+
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._tasks.remove(task)
         if not task.cancelled() and not isinstance(error := task.exception(), StoreError | None):
@@ -221,8 +225,7 @@ class Database:
             return await self.on(connection, sql, *arguments)
 
     async def fetch(self, sql: str, *arguments: object) -> Sequence[Row]:
-        """It runs to its end even if its caller is cancelled, or the connection would be lost."""
-        return await asyncio.shield(self.start(self._fetch(sql, *arguments)))
+        return await self.to_its_end(self._fetch(sql, *arguments))
 
     async def on(self, connection: Connection, sql: str, *arguments: object) -> Sequence[Row]:
         rows: Sequence[Any] = await self.bounded(connection, connection.fetch(sql, *arguments))

@@ -274,7 +274,7 @@ class PostgresStore(SegmentedStore, RecordReader):
                 await query(*writing.sealed(left))
             return reached
 
-        return await asyncio.shield(self._database.start(self._commit(run, Lock.SEGMENTS)))
+        return await self._database.to_its_end(self._commit(run, Lock.SEGMENTS))
 
     async def scrub(self) -> None:
         """From every table, and from the memory of every node that answers."""
@@ -285,7 +285,7 @@ class PostgresStore(SegmentedStore, RecordReader):
 
         while await self._housekeeping.collect():
             pass
-        last = await asyncio.shield(self._database.start(self._commit(mark)))
+        last = await self._database.to_its_end(self._commit(mark))
         await self.ask_others()
         while await self._query("SELECT FROM log WHERE number <= $1 LIMIT 1", last):
             await self._housekeeping.shorten(0, last)
